@@ -8,6 +8,7 @@ from tiny import load_engine, make_tokenizer, random_items, random_tokens, save_
 
 from sparring.engine import Continuation, Request, Sampling
 from sparring.engine.linear import frozen_linear
+from sparring.engine.plain import PlainPath
 from sparring.engine.tree import Tree, pack, tree_size
 from sparring.errors import SparringError
 from sparring.lora import REFERENCE
@@ -117,3 +118,18 @@ def test_either_matrix_library_gives_the_same_scores_and_gradients(model, monkey
         return [logps, *(weight.grad for weight in engine.adapters.weights("defender").values())]
 
     torch.testing.assert_close(outcome(True), outcome(False), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen2", "gpt2", "gemma2"])
+def test_long_samples_from_packed_weights_and_a_shrinking_cache_equal_the_plain_paths(family, family_model):
+    engine, draw = load_engine(family_model(family)), random.Random(1)
+    requests = [Request(random_tokens(draw, 1, 20), [at, 100 + at]) for at in range(8)]
+    sampling = Sampling(64, frozenset(range(5, 15)))
+    fast = [engine.sample(adapter, requests, sampling) for adapter in ("attacker", REFERENCE)]
+    assert len({max(map(len, samples)) for samples in fast[0]}) > 4
+    plain = load_engine(family_model(family))
+    plain.model.config._attn_implementation, plain.path = "eager", PlainPath(plain.model)
+    assert fast == [plain.sample(adapter, requests, sampling) for adapter in ("attacker", REFERENCE)]
+    torch.testing.assert_close(
+        *(each.logps("defender", random_items(0)) for each in (engine, plain)), atol=1e-3, rtol=0
+    )

@@ -6,6 +6,7 @@ G key heads, R query heads per key head, D head size.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 import torch
@@ -14,13 +15,20 @@ from torch import Tensor
 from sparring.engine.attention import Attention, LayerRules, hiding, soft_cap, to_device
 from sparring.engine.tree import Indices
 
+_SHRINK_AT = 0.85
 
-@dataclass(frozen=True)
+
+@dataclass
 class _Store:
     """One layer's keys, or its values."""
 
     prompt_PGLD: Tensor
     new_PGKTD: Tensor
+
+    def keep(self, prompts_P: Tensor) -> None:
+        self.prompt_PGLD, self.new_PGKTD = (
+            part.index_select(0, prompts_P) for part in (self.prompt_PGLD, self.new_PGKTD)
+        )
 
 
 class Cache:
@@ -39,6 +47,16 @@ class Cache:
             return attention(q_THD, k_TGD, v_TGD, rules)
 
         return attend
+
+    def release(self, alive_N: Tensor) -> Tensor:
+        """Drops the prompts whose samples have all finished, once that pays. Returns the live samples' new places."""
+        prompts_P, prompt_N = (alive_N // self._samples).unique(return_inverse=True)
+        if len(prompts_P) > _SHRINK_AT * len(self._lengths_P):
+            return alive_N
+        self._paths_PL, self._lengths_P = self._paths_PL[prompts_P], self._lengths_P[prompts_P]
+        for store in chain(*self._layers):
+            store.keep(prompts_P)
+        return prompt_N * self._samples + alive_N % self._samples
 
     def positions(self, step: Tensor, alive_N: Tensor) -> Tensor:
         return self._lengths_P.index_select(0, alive_N // self._samples) + step

@@ -28,20 +28,21 @@ class Decoder:
         """The new tokens of each sample. What follows a sample's end token means nothing."""
         device, fixed = logits_NV.device, logits_NV.is_cuda
         tokens_TN = torch.zeros(sampling.max_tokens, len(logits_NV), dtype=torch.long, device=device)
-        alive_N = torch.arange(len(logits_NV), device=device)
+        alive_N = places_N = torch.arange(len(logits_NV), device=device)
         at = torch.zeros(1, dtype=torch.long, device=device)
 
         def next_logits() -> Tensor:
-            attention = cache.decoding(at, alive_N, sampling.max_tokens if fixed else int(at) + 1)
+            attention = cache.decoding(at, places_N, sampling.max_tokens if fixed else int(at) + 1)
             last_N = tokens_TN.index_select(0, at)[0].index_select(0, alive_N)
-            return self._head.logits(hidden_states(self._body, last_N, cache.positions(at, alive_N), attention))
+            return self._head.logits(hidden_states(self._body, last_N, cache.positions(at, places_N), attention))
 
         advance: Callable[[], Tensor] = next_logits
         for step in range(sampling.max_tokens):
             chosen_N = choose(logits_NV, step, alive_N)
             tokens_TN[step].index_copy_(0, alive_N, chosen_N)
             if not fixed:
-                alive_N = alive_N[~torch.isin(chosen_N, choose.end_ids)]
+                going_N = ~torch.isin(chosen_N, choose.end_ids)
+                alive_N, places_N = alive_N[going_N], cache.release(places_N[going_N])
             elif (step + 1) % _GPU_STEPS_BETWEEN_CHECKS == 0 and _all_ended(tokens_TN[: step + 1], choose.end_ids):
                 break
             if step + 1 == sampling.max_tokens or not len(alive_N):

@@ -30,7 +30,8 @@ Result = TypeVar("Result")
 
 # Relative to a token in a scoring pass, one that keeps its activations costs more and a cached one less.
 _TRAINING_COST = 14
-_CACHED_PER_TOKEN = 2
+_CACHED_PER_TOKEN = {"cpu": 5, "cuda": 2}
+_TOKENS_PER_SAMPLE = 32
 _SMALLEST_BUDGET = 64
 
 
@@ -43,7 +44,7 @@ class Engine:
         if self.why_plain:
             log.warning("%s takes the plain, slower path: %s.", model.name_or_path, self.why_plain)
         else:
-            streamline(model.get_decoder())
+            streamline(model)
         if model.device.type == "cpu":
             reuse_freed_memory()
 
@@ -85,7 +86,9 @@ class Engine:
 
         def attempt() -> list[list[Tokens]]:
             samples: list[list[Tokens]] = [[] for _ in requests]
-            for batch in _sampling_batches(requests, sampling.max_tokens, self.token_budget * _CACHED_PER_TOKEN):
+            cache_tokens = self.token_budget * _CACHED_PER_TOKEN[self.model.device.type]
+            most_samples = max(1, self.token_budget // _TOKENS_PER_SAMPLE)
+            for batch in _sampling_batches(requests, sampling.max_tokens, cache_tokens, most_samples):
                 drawn = self.path.sample([part for _, part in batch], sampling, self.token_budget)
                 for (index, _), part in zip(batch, drawn, strict=True):
                     samples[index] += part
@@ -167,18 +170,18 @@ class Engine:
 
 
 def _sampling_batches(
-    requests: Sequence[Request], new_tokens: int, cache_tokens: int
+    requests: Sequence[Request], new_tokens: int, cache_tokens: int, most_samples: int
 ) -> Iterator[list[tuple[int, Request]]]:
     """Batches whose cache fits, of parts of requests with equally many seeds, each with its request's index."""
     batch: list[tuple[int, Request]] = []
     for index in sorted(range(len(requests)), key=lambda index: len(requests[index].prompt)):
         prompt, seeds = requests[index]
-        most = max(1, (cache_tokens - len(prompt)) // new_tokens)
+        most = max(1, min(most_samples, (cache_tokens - len(prompt)) // new_tokens))
         size = ceil(len(seeds) / ceil(len(seeds) / most))
         for start in range(0, len(seeds), size):
             part = Request(prompt, seeds[start : start + size])
-            too_large = (len(batch) + 1) * (len(prompt) + len(part.seeds) * new_tokens) > cache_tokens
-            if batch and (too_large or len(part.seeds) != len(batch[0][1].seeds)):
+            fitting = min(cache_tokens // (len(prompt) + len(part.seeds) * new_tokens), most_samples // len(part.seeds))
+            if batch and (len(batch) >= fitting or len(part.seeds) != len(batch[0][1].seeds)):
                 yield batch
                 batch = []
             batch.append((index, part))

@@ -12,6 +12,7 @@ from sparring.engine.cache import Cache
 from sparring.engine.choice import Chooser, Sampling
 from sparring.engine.decode import Decoder
 from sparring.engine.head import Head
+from sparring.engine.linear import packed
 from sparring.engine.path import Continuation, Request
 from sparring.engine.tree import Tree
 from sparring.records import Tokens
@@ -22,7 +23,7 @@ _TOKENS_PER_LOGIT_ROW = 8
 
 class FastPath:
     def __init__(self, model: Any) -> None:
-        self._body = model.get_decoder()
+        self._model, self._body = model, model.get_decoder()
         self._head = Head(model)
         self._decode = Decoder(self._body, self._head)
         self._device = model.device
@@ -52,7 +53,8 @@ class FastPath:
         hidden_PE = self._hidden_states(tree, cache.filling(TreeAttention(tree, self._device)))[ends_P]
         seeds = [seed for request in requests for seed in request.seeds]
         choose = Chooser(sampling, seeds, self._head.vocabulary, self._device)
-        tokens = self._decode(cache, self._head.logits(hidden_PE).repeat_interleave(count, 0), choose, sampling)
+        with packed(self._model, len(seeds), sampling.max_tokens):
+            tokens = self._decode(cache, self._head.logits(hidden_PE).repeat_interleave(count, 0), choose, sampling)
         samples = [sampling.until_end(row) for row in tokens.tolist()]
         return [samples[start : start + count] for start in range(0, len(samples), count)]
 

@@ -23,9 +23,12 @@ class Head:
         # On a CPU, whole rows of logits are far larger than any other tensor, and fragment the heap.
         self._block = _CPU_BLOCK if self._linear.weight.is_cpu else self.vocabulary
 
-    def logits(self, hidden_NE: Tensor, tokens: slice = slice(None)) -> Tensor:
+    def logits(self, hidden_NE: Tensor, tokens: slice | None = None) -> Tensor:
         weight_VE, bias_V = self._linear.weight, self._linear.bias
-        logits_NV = frozen_linear(hidden_NE, weight_VE[tokens], None if bias_V is None else bias_V[tokens]).float()
+        if tokens:
+            logits_NV = frozen_linear(hidden_NE, weight_VE[tokens], None if bias_V is None else bias_V[tokens]).float()
+        else:
+            logits_NV = self._linear(hidden_NE).float()
         return soft_cap(logits_NV if self._scale == 1 else logits_NV * self._scale, self._softcap)
 
     def logps(self, hidden_NE: Tensor, targets_N: Tensor, chunk: int) -> Tensor:

@@ -1,6 +1,7 @@
 """Linear layers with a frozen weight, where most of a model's time goes. T rows, I inputs, O outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -16,11 +17,16 @@ _PREFERS_ONEDNN = (
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 )
+# For so few rows, as in decoding, MKL is up to twice as fast with the weight on the left.
+_FEW_ROWS = 128
+_PASSES_TO_REPAY, _MOST_PACKED_BYTES = 64, 2**31
 
 
 def frozen_linear(x_TI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
     if x_TI.is_cpu and x_TI.dtype == torch.float32 and _PREFERS_ONEDNN:
         return _OneDnnLinear.apply(x_TI, weight_OI, bias_O)
+    if x_TI.is_cpu and x_TI.numel() <= _FEW_ROWS * x_TI.shape[-1] and bias_O is None and not x_TI.requires_grad:
+        return (weight_OI @ x_TI.flatten(0, -2).T).T.contiguous().view(*x_TI.shape[:-1], len(weight_OI))
     return linear(x_TI, weight_OI, bias_O)
 
 
@@ -28,22 +34,55 @@ class _OneDnnLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x_TI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
         ctx.weight_OI = weight_OI
-        return torch.ops.mkldnn._linear_pointwise(x_TI, weight_OI, bias_O, "none", [], "")
+        return _onednn(x_TI, weight_OI, bias_O)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
         return frozen_linear(gradients[0], ctx.weight_OI.T), None, None
 
 
-def streamline(body: Any) -> None:
+def streamline(model: Any) -> None:
     """Sends linear layers through `frozen_linear`, LoRA layers past PEFT's temporaries, and norms to one kernel."""
-    for name, layer in body.named_modules():
+    for name, layer in model.named_modules():
         if type(layer) is lora.Linear and not layer.lora_variant and not any(layer.lora_bias.values()):
             layer.forward = partial(_adapted, layer)
         elif type(layer) is nn.Linear and ".lora_" not in name:
             layer.forward = partial(frozen_linear, weight_OI=layer.weight, bias_O=layer.bias)  # type: ignore[method-assign]
         elif fused := _fused_norm(layer):
             layer.forward = fused
+
+
+@contextmanager
+def packed(model: Any, rows: int, passes: int) -> Iterator[None]:
+    """For many passes over few rows on a CPU: a copy of each weight, with its adapter merged, in oneDNN's layout."""
+    layers = [layer for layer in model.modules() if getattr(layer.forward, "func", None) is _adapted]
+    covered = {part for layer in layers for part in layer.modules()}
+    layers = [layer for layer in layers if type(layer.base_layer) is nn.Linear]
+    layers += [layer for layer in model.modules() if type(layer) is nn.Linear and layer not in covered]
+    fits = all(layer.weight.is_cpu and layer.weight.dtype == torch.float32 for layer in layers)
+    fits = fits and sum(layer.weight.nbytes for layer in layers) <= _MOST_PACKED_BYTES
+    if not (fits and passes >= _PASSES_TO_REPAY and torch.backends.mkldnn.is_available()):
+        layers = []
+    forwards = [layer.forward for layer in layers]
+    try:
+        for layer in layers:
+            weight = torch.ops.mkldnn._reorder_linear_weight(_merged(layer), rows)
+            layer.forward = partial(_onednn, weight_OI=weight, bias_O=layer.bias)
+        yield
+    finally:
+        for layer, forward in zip(layers, forwards, strict=True):
+            layer.forward = forward
+
+
+def _onednn(x_TI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x_TI, weight_OI, bias_O, "none", [], "")
+
+
+def _merged(layer: Any) -> Tensor:
+    name = next(iter(getattr(layer, "active_adapters", ())), None)
+    if name not in getattr(layer, "scaling", ()):
+        return layer.weight
+    return layer.weight.addmm(layer.lora_B[name].weight, layer.lora_A[name].weight, alpha=layer.scaling[name])
 
 
 def _fused_norm(layer: Any) -> Callable[[Tensor], Tensor] | None:
@@ -67,5 +106,5 @@ def _adapted(layer: Any, x: Tensor) -> Tensor:
     # Merging costs one pass over the weight, and saves one over the rows. In bf16 it would round small updates away.
     mergeable = type(base) is nn.Linear and x.dtype == torch.float32 and not torch.is_grad_enabled()
     if mergeable and len(x_TI) > x.shape[-1]:
-        return frozen_linear(x, base.weight.addmm(up, down, alpha=scale), base.bias)
+        return frozen_linear(x, _merged(layer), base.bias)
     return base(x_TI).addmm_(x_TI @ down.T, up.T, alpha=scale).view(*x.shape[:-1], -1)
