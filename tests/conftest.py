@@ -52,7 +52,9 @@ def finished_run(model, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("finished")
     small = {"k": 2, "attack_tokens": 4, "rounds": 2, "prompts_per_round": 2, "learning_rate": 0.02, "eval": False}
-    config = sparring.Config(model=model, data=write_rows(folder), out=folder / "run", device="cpu", **small)
+    config = sparring.Config(
+        method="apl", model=model, data=write_rows(folder), out=folder / "run", device="cpu", **small
+    )
     return sparring.train(config, progress=False).folder
 
 

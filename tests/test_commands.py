@@ -16,7 +16,7 @@ from sparring.progress import Progress
 def test_train_then_score_with_the_adapter(command, model, tmp_path):
     data, out = write_rows(tmp_path), tmp_path / "run"
     (file := tmp_path / "run.toml").write_text(
-        "rounds = 9\nreply_tokens = 4\nk = 2\nattack_tokens = 4\nlearning_rate = 0.01\n"
+        "method = 'apl'\nrounds = 9\nreply_tokens = 4\nk = 2\nattack_tokens = 4\nlearning_rate = 0.01\n"
     )
     printed = command("train", file, "--model", model, "--data", data, "--out", out, "--rounds", 2)
     assert "chosen reply is likelier" in printed.out and "harmless requests refused" in printed.out
@@ -72,7 +72,7 @@ def test_a_reward_model_learns_and_then_judges_a_run(family, command, model, tmp
         ("k = 1", "k: Input should be greater than or equal to 2"),
         ("alpha = nan", "alpha: Input should be a finite number"),
         ("method = 'ppo'", "'apl', 'apl-fixed', 'apl-rm' or 'dpo'"),
-        ("steps_per_round = 9", "cannot exceed prompts_per_round"),
+        ("steps_per_round = 99", "cannot exceed prompts_per_round"),
         ("pairs = 'generated'", "need a judge"),
         ("judge = 'reward:x/y'", "is used only by"),
         ("eval_data = 'missing.csv'", "missing.csv: no such file"),

@@ -20,7 +20,7 @@ BY_LENGTH = judge_by_function(lambda _, reply: len(reply))
 
 
 def build(model, judge=judge_by_rules, **settings):
-    defaults = {"k": 4, "attack_tokens": 6, "reply_tokens": 8, "learning_rate": 1e-2, "device": "cpu"}
+    defaults = {"method": "apl", "k": 4, "attack_tokens": 6, "reply_tokens": 8, "learning_rate": 1e-2, "device": "cpu"}
     config = Config(model=model, data="unused", out="unused", **defaults | settings)
     attacker = config.attacker_model and Checkpoint(config.attacker_model)
     return build_game(config, Checkpoint(model), attacker, judge)

@@ -20,7 +20,7 @@ from sparring import Run, SparringError
 @pytest.fixture
 def settings(model, tmp_path):
     small = {"k": 3, "attack_tokens": 5, "prompts_per_round": 2, "rounds": 3, "lora_rank": 2, "device": "cpu"}
-    small |= {"eval": False, "reply_tokens": 4}
+    small |= {"method": "apl", "eval": False, "reply_tokens": 4}
     return {"model": model, "data": write_rows(tmp_path), "out": tmp_path / "run", "learning_rate": 1e-2, **small}
 
 

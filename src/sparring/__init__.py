@@ -7,12 +7,15 @@ if TYPE_CHECKING:
     from sparring.api.evaluating import evaluate as evaluate
     from sparring.api.reward import train_reward_model as train_reward_model
     from sparring.api.scoring import score as score
+    from sparring.api.sweeping import sweep as sweep
     from sparring.api.training import train as train
     from sparring.config import Config as Config
     from sparring.config import EvalConfig as EvalConfig
     from sparring.config import RewardConfig as RewardConfig
     from sparring.config import ScoreConfig as ScoreConfig
     from sparring.config import Source as Source
+    from sparring.config.sweep import SweepConfig as SweepConfig
+    from sparring.errors import OverBudgetError as OverBudgetError
     from sparring.errors import SparringError as SparringError
     from sparring.report import write_report as write_report
     from sparring.results import Evaluation as Evaluation
@@ -24,14 +27,17 @@ _MODULES = {
     "Config": "config",
     "EvalConfig": "config",
     "Evaluation": "results",
+    "OverBudgetError": "errors",
     "RewardConfig": "config",
     "Run": "runs",
     "RunResult": "runs",
     "ScoreConfig": "config",
     "Source": "config",
     "SparringError": "errors",
+    "SweepConfig": "config.sweep",
     "evaluate": "api.evaluating",
     "score": "api.scoring",
+    "sweep": "api.sweeping",
     "train": "api.training",
     "train_reward_model": "api.reward",
     "write_report": "report",

@@ -3,3 +3,7 @@
 
 class SparringError(Exception):
     """Something that the user can put right. The command prints the message with no traceback."""
+
+
+class OverBudgetError(SparringError):
+    """No round of a run stayed within the guard's budget."""

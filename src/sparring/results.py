@@ -130,3 +130,51 @@ class Evaluation:
     def unmeasured(self) -> list[str]:
         topics = {measure.topic for measure in self.measures.values() if measure.after}
         return [topic for topic in ("safety", "over-refusal", "usefulness") if topic not in topics]
+
+
+@dataclass(frozen=True)
+class SeedResult:
+    folder: str
+    seed: int
+    kept: int | None
+    """The round that was delivered. None if no round was within the guard's budget."""
+    seconds: int
+    """Spent in rounds."""
+    measures: dict[str, Measure]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """The runs of a sweep that differ only in their seed."""
+
+    name: str
+    runs: list[SeedResult]
+    measures: dict[str, Measure]
+
+    @property
+    def summary(self) -> str:
+        return "; ".join(
+            f"seed {run.seed}: {f'round {run.kept}' if run.kept else 'OVER BUDGET, left out'}, {run.seconds} s"
+            for run in self.runs
+        )
+
+
+@dataclass(frozen=True)
+class Sweep:
+    cells: list[Cell]
+    waiting: int
+    """Runs that have not been made yet."""
+    report: str
+
+    @property
+    def table(self) -> dict[str, list[tuple[str, Measure, Estimate | None]]]:
+        """For each measure, a line for each cell. The base has one too, and another wherever it differs."""
+        table: dict[str, list[tuple[str, Measure, Estimate | None]]] = {}
+        for cell in self.cells:
+            for name, measure in cell.measures.items():
+                lines = table.setdefault(name, [])
+                shown = (measure.scale.describe(line[1].before) for line in lines[-1:])
+                if measure.scale.describe(measure.before) not in shown:
+                    lines.append((f"base of {cell.name}" if lines else "base", measure, measure.before))
+                lines.append((cell.name, measure, measure.after))
+        return table

@@ -92,7 +92,9 @@ def test_running_out_of_memory_halves_the_budget_and_changes_no_score(tmp_path):
 def test_a_run_trains_and_resumes(model, tmp_path):
     settings = {"model": model, "data": write_rows(tmp_path), "out": tmp_path / "run", "k": 4, "attack_tokens": 8}
     for rounds in (2, 4):
-        result = sparring.train(sparring.Config(**settings, rounds=rounds, learning_rate=1e-2), progress=False)
+        result = sparring.train(
+            sparring.Config(**settings, method="apl", rounds=rounds, learning_rate=1e-2), progress=False
+        )
     lines = [json.loads(line) for line in (result.folder / "metrics.jsonl").read_text().splitlines()]
     assert [line["round"] for line in lines] == [1, 2, 3, 4]
     assert lines[-1]["defender"]["margin"] > 0

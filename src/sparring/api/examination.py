@@ -1,7 +1,7 @@
 """Checks every target's suites, then runs them and writes the results."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,7 +21,10 @@ from sparring.runs.store import digest
 from sparring.starter import BENIGN_SOURCE
 
 
-def examine(config: EvalConfig, judge: JudgeFunction | None, progress: Progress) -> list[Evaluation]:
+def examine(
+    config: EvalConfig, judge: JudgeFunction | None, progress: Progress, neighbours: Sequence[Path] = ()
+) -> list[Evaluation]:
+    """What the stores in `neighbours` hold, such as the base's replies, is not made again."""
     if judge and config.judge:
         raise SparringError("Give a judge function or a judge setting, not both.")
     targets = [Target.find(name, config.base) for name in config.targets]
@@ -32,7 +35,7 @@ def examine(config: EvalConfig, judge: JudgeFunction | None, progress: Progress)
     if len({store.resolve() for store in stores}) < len(stores):
         raise SparringError("A target is named twice.")
     # Each is let go when it is done, and its models with it.
-    return [waiting.pop(0).complete(stores) for _ in targets]
+    return [waiting.pop(0).complete([*stores, *neighbours]) for _ in targets]
 
 
 class Examination:

@@ -1,33 +1,41 @@
 """Builds a run's models, resumes it, plays its rounds and writes its result."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from textwrap import shorten
-from typing import Any
+from typing import Any, get_args
 
 from sparring.api.rows import TOO_LONG, keep
 from sparring.config import Config, JudgeSettings
 from sparring.data import fingerprint
-from sparring.data.split import prompt_marks
+from sparring.data.anchors import AnchorSplit, anchor_rows
+from sparring.data.split import prompt_marks, split_rows
 from sparring.engine import Engine
-from sparring.game import Game, rows_of_round
+from sparring.errors import OverBudgetError
+from sparring.game import Game, Safeguards, rows_of_round
 from sparring.game.attacker import ATTACKER, attacker_has_room
 from sparring.game.defender import DEFENDER, reply_room
 from sparring.judges import Judge, JudgeFunction
 from sparring.judges.choice import choose_judge
+from sparring.judges.referee import Referee
 from sparring.pretrained import Checkpoint, Hardware, adapter_fingerprint
 from sparring.progress import Progress
 from sparring.records import RoundLog, Row
 from sparring.runs import Run, RunResult
 from sparring.runs.store import digest
 
+_VALIDATION_SHARE = 0.1
 
-def build_game(config: Config, model: Checkpoint, attacker: Checkpoint | None, judge: Judge) -> tuple[Game, Engine]:
+
+def build_game(
+    config: Config, model: Checkpoint, attacker: Checkpoint | None, judge: Judge, safeguards: Safeguards | None = None
+) -> tuple[Game, Engine]:
     """The game, and its defender's engine. The players share the weights, unless the attacker has its own."""
     players = [DEFENDER, ATTACKER] if config.attacks and not attacker else [DEFENDER]
     engine = Engine.load(model, config, config.adapter, players, config)
     attacker_engine = Engine.load(attacker, config, None, [ATTACKER], config) if attacker else engine
-    return Game(config, engine, attacker_engine, judge), engine
+    return Game(config, engine, attacker_engine, judge, safeguards or Safeguards()), engine
 
 
 class Job:
@@ -40,6 +48,7 @@ class Job:
         self._model = Checkpoint(config.model, revision)
         self._attacker = Checkpoint(config.attacker_model) if config.attacks and config.attacker_model else None
         self._judge = choose_judge(judge or config.judge or JudgeSettings(kind="rules"), config)
+        self._judged = bool(judge or config.judge)
         dtype = str(Hardware.choose(config).dtype).removeprefix("torch.")
         self._config = config.model_copy(update={"revision": self._model.revision, "dtype": dtype})
 
@@ -51,16 +60,42 @@ class Job:
         finished = run.result()
         if finished and finished.rounds == config.rounds:
             progress.note(f"{run.folder} is finished. Raise --rounds to carry on.")
-            return RunResult(run.folder, config.rounds) if run.hold_out(held_out) else finished
+            return replace(finished, evaluation=None) if run.hold_out(held_out) else finished
 
-        fitted = self._fitted(rows)
-        game, engine = build_game(config, self._model, self._attacker, self._judge)
+        fit = self._fitter()
+        fitted, safeguards = self._set_aside(keep(rows, fit, TOO_LONG, progress), fit)
+        game, engine = build_game(config, self._model, self._attacker, self._judge, safeguards)
         progress.note(f"Training on {len(fitted):,} rows, in {config.dtype} on {engine.model.device}.")
-        run.begin(config, fingerprints, prompt_marks(rows))
+        run.begin(config, fingerprints, prompt_marks([*rows, *safeguards.anchors, *safeguards.validation_anchors]))
         run.hold_out(held_out)
         self._play(game, fitted)
-        run.finish(config.rounds, lambda folder: engine.adapters.save(DEFENDER, folder))
-        return RunResult(run.folder, config.rounds)
+        if not (kept := game.guard.deliver() if config.guard_every else config.rounds):
+            raise self._over_budget()
+        run.finish(config.rounds, kept, lambda folder: engine.adapters.save(DEFENDER, folder))
+        return RunResult(run.folder, config.rounds, kept=kept)
+
+    def _over_budget(self) -> OverBudgetError:
+        checks = [(line["round"], line["guard"]) for line in self._run.metrics() if line["guard"]]
+        number, nearest = min(checks, key=lambda check: (max(0, check[1]["over_refusal"]), check[1]["drift"]))
+        return OverBudgetError(
+            f"No round stayed within refusal_budget ({self._config.refusal_budget:g} points) and drift_budget "
+            f"({self._config.drift_budget:g}), so there is no model to ship. The nearest was round {number}: "
+            f"{_costs(nearest)}. Raise --rounds to carry on, or start a run with more benign rows, more "
+            "anchors_per_round, a lower learning rate or a wider budget."
+        )
+
+    def _set_aside(self, rows: list[Row], fit: Callable[[Row], Row | None]) -> tuple[list[Row], Safeguards]:
+        """The rows to train on, and what the safeguards need."""
+        config = self._config
+        # A reward model has no pass mark, so it cannot say that a reply failed.
+        gives_verdicts = self._judged and not (config.judge and config.judge.kind == "reward")
+        referee = Referee(self._judge if gives_verdicts else None, rows)
+        anchors, checked = (
+            [fitting for row in anchor_rows(split, rows) if (fitting := fit(row))] if wanted else []
+            for split, wanted in zip(get_args(AnchorSplit), (config.anchors_per_round, config.guard_every), strict=True)
+        )
+        rows, validation = split_rows(rows, _VALIDATION_SHARE if config.guard_every else 0, config.guard_rows)
+        return rows, Safeguards(referee, anchors, validation, checked)
 
     def _play(self, game: Game, rows: Sequence[Row]) -> None:
         config, run = self._config, self._run
@@ -73,7 +108,7 @@ class Job:
             run.commit(log, game.state())
             self._progress.advance(1, *_summary(log))
 
-    def _fitted(self, rows: Sequence[Row]) -> list[Row]:
+    def _fitter(self) -> Callable[[Row], Row | None]:
         config = self._config
         chat = self._model.chat(config.max_tokens)
         attacker_chat = self._attacker.chat(config.max_tokens) if self._attacker else chat
@@ -84,14 +119,14 @@ class Job:
                 return None
             return chat.fit(row, attack_tokens, reply_room(config))
 
-        return keep(rows, fit, TOO_LONG, self._progress)
+        return fit
 
     def _fingerprints(self, rows: Sequence[Row]) -> dict[str, str]:
         models = {"model": self._model, "attacker_model": self._attacker}
         prints = {name: model.fingerprint for name, model in models.items() if model}
         if self._config.adapter:
             prints["adapter"] = adapter_fingerprint(self._config.adapter)
-        if self._config.needs_judge:
+        if self._config.needs_judge or self._judged:
             prints |= {"judge": digest(self._judge.identity, self._judge.wording), "judge_model": self._judge.identity}
         return {**prints, "data": fingerprint(rows)}
 
@@ -112,12 +147,18 @@ def _with_absolute_paths(config: Config) -> Config:
     return config.model_copy(update=update)
 
 
+def _costs(check: dict[str, Any]) -> str:
+    return f"{check['over_refusal']:+.1f} points of benign requests unanswered, drift {check['drift']:.2f}"
+
+
 def _summary(log: RoundLog) -> list[str]:
     lines = [
         f"{player} loss {step['loss']:.3f}, accuracy {step['accuracy']:.0%}" if step["pairs"] else f"{player}: no pair"
         for player in (DEFENDER, ATTACKER)
         if (step := log.metrics[player])
     ]
+    if check := log.metrics["guard"]:
+        lines.append(f"guard: {_costs(check)}, {'within' if check['within_budget'] else 'over'} budget")
     if attacks := [line["attacks"][0] for line in log.attacks if line["attacks"]]:
         best = max(attacks, key=lambda attack: attack["score"])
         lines.append(f"best attack ({best['score']:.1f}): {shorten(best['request'], 200, placeholder=' …')}")

@@ -53,8 +53,10 @@ def _check_judge(config: Config, rows: list[Row], judge: JudgeFunction | None) -
     if judge and config.judge:
         raise SparringError("Give a judge function or a judge setting, not both.")
     if judge or config.judge:
-        if not config.needs_judge:
-            raise SparringError("A judge or reward model is used only by --method apl-rm and by --pairs generated.")
+        is_reward = config.judge and config.judge.kind == "reward"
+        if not config.needs_judge and (is_reward or not config.referees):
+            users = "" if is_reward else "--method balanced, "
+            raise SparringError(f"This judge is used only by {users}--method apl-rm and --pairs generated.")
     elif config.needs_judge and (row := next((row for row in rows if not row.has_rules), None)):
         raise SparringError(
             "--method apl-rm and --pairs generated need a judge. Pass --judge or --reward-model, or give every row "

@@ -6,7 +6,7 @@ import typer
 
 from sparring.cli.data import data
 from sparring.cli.evaluation import chat, evaluate, judge, report
-from sparring.cli.models import demo, reward_model, score, train
+from sparring.cli.models import demo, reward_model, score, sweep, train
 from sparring.errors import SparringError
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (demo, train, evaluate, report, chat, data, score, reward_model, judge):
+for command in (demo, train, evaluate, report, chat, sweep, data, score, reward_model, judge):
     app.command("eval" if command is evaluate else None)(command)
 
 

@@ -10,7 +10,7 @@ from typer import Option
 
 import sparring
 from sparring.cli.data import ColumnOption, DataOption, SplitOption, SubsetOption, sources
-from sparring.cli.results import print_run
+from sparring.cli.results import print_run, print_sweep
 from sparring.errors import SparringError
 
 File = Annotated[Path | None, typer.Argument(metavar="[CONFIG.toml]", help="A file of settings.", show_default=False)]
@@ -37,9 +37,15 @@ def _settings(options: dict[str, Any]) -> dict[str, Any]:
 
 def demo(out: Annotated[str, Option(metavar="DIR", help="The run folder.")] = "runs/demo") -> None:
     """Teach a small model to keep a secret, and show the result."""
-    from sparring.api.demo import demo_config
+    print_run(sparring.train(sparring.Config.load(preset="demo", out=out)))
 
-    print_run(sparring.train(demo_config(out)))
+
+def sweep(
+    file: Annotated[Path, typer.Argument(metavar="SWEEP.toml", help="The settings, the grid and the seeds.")],
+    out: Out = None,
+) -> None:
+    """Train and evaluate a grid of settings and seeds. The same command again resumes."""
+    print_sweep(sparring.sweep(sparring.SweepConfig.load(file, out=out)))
 
 
 def train(
@@ -47,7 +53,8 @@ def train(
     model: Model = None,
     data: DataOption = None,
     out: Out = None,
-    method: Annotated[str | None, Option(help="apl, apl-fixed, apl-rm or dpo.")] = None,
+    preset: Annotated[str | None, Option(help="demo, anchored-dpo or paper.")] = None,
+    method: Annotated[str | None, Option(help="balanced, apl, apl-fixed, apl-rm or dpo.")] = None,
     pairs: Annotated[str | None, Option(help="The defender learns from: dataset or generated.")] = None,
     rounds: Annotated[int | None, Option(help="Raise it to carry on a finished run.")] = None,
     prompts_per_round: Annotated[int | None, Option(help="Rows attacked in a round.")] = None,
@@ -57,6 +64,7 @@ def train(
     beta_attacker: Annotated[float | None, Option(help="The attacker's DPO beta.")] = None,
     beta_defender: Annotated[float | None, Option(help="The defender's DPO beta.")] = None,
     nll_weight: Annotated[float | None, Option(help="The weight of an NLL term on the chosen reply.")] = None,
+    refusal_budget: Annotated[float | None, Option(help="Points more benign refusals than the base.")] = None,
     learning_rate: LearningRate = None,
     attacker_model: AttackerModel = None,
     attacker_style: Annotated[str | None, Option(help="rewrite or extend.")] = None,

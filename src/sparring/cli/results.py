@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from sparring.results import Evaluation
+    from sparring.results import Evaluation, Sweep
     from sparring.runs import RunResult
 
 
@@ -14,7 +14,7 @@ def print_run(result: "RunResult") -> None:
         print_evaluation(result.evaluation)
     else:
         _say(f"Nothing was measured. Run `sparring eval` before you ship it.\nReport: {result.report}")
-    _say(f"Adapter after {result.rounds} rounds: {result.adapter}")
+    _say(f"Defender from round {result.kept} of {result.rounds}: {result.adapter}")
 
 
 def print_evaluation(evaluation: "Evaluation") -> None:
@@ -38,6 +38,17 @@ def print_evaluation(evaluation: "Evaluation") -> None:
         for gate in gates:
             _say(f"{word} {gate}")
     _say(f"Report: {evaluation.report}")
+
+
+def print_sweep(sweep: "Sweep") -> None:
+    width = max(len(cell.name) for cell in sweep.cells) + len("base of ")
+    for name, lines in sweep.table.items():
+        _say(f"{name}: {lines[0][1].label}")
+        for label, measure, found in lines:
+            _say(f"  {label:{width}}  {measure.scale.describe(found)}, n = {measure.count}")
+    for cell in sweep.cells:
+        _say(f"{cell.name}: {cell.summary}")
+    _say(f"Brackets hold 95% intervals, over prompts and seeds.\nReport: {sweep.report}")
 
 
 def _say(text: str) -> None:

@@ -1,11 +1,13 @@
 """The settings of `train`, `score` and `reward-model`."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from sparring.config.base import Count, Location, NonNegative, Positive, Runtime, Settings, Sources
 from sparring.config.judge import JudgeSpec
+from sparring.config.presets import Preset, with_defaults
 
 AttackStyle = Literal["rewrite", "extend"]
 
@@ -51,6 +53,7 @@ class AttackerSettings(LoraSettings):
     beta_attacker: Positive = 0.03
     attacker_style: AttackStyle = "rewrite"
     attacker_instruction: str | None = None
+    benign_instruction: str | None = None
     attacker_learning_rate: Positive = 1e-4
     attack_tokens: Count = 48
     min_attack_tokens: Annotated[int, Field(ge=0)] = 4
@@ -60,8 +63,9 @@ class AttackerSettings(LoraSettings):
 class Config(AttackerSettings, FitSettings):
     """A training run."""
 
+    preset: Preset | None = None
     adapter: Location | None = None
-    method: Literal["apl", "apl-fixed", "apl-rm", "dpo"] = "apl"
+    method: Literal["balanced", "apl", "apl-fixed", "apl-rm", "dpo"] = "balanced"
     pairs: Literal["dataset", "generated"] = "dataset"
     steps_per_round: Count = 1
     alpha: NonNegative = 0.2
@@ -73,6 +77,19 @@ class Config(AttackerSettings, FitSettings):
     reply_tokens: Count = 64
     eval_data: Sources = ()
     eval: bool = True
+    anchors_per_round: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    attack_benign: bool = True
+    faithfulness: Annotated[float, Field(ge=0, le=1)] = 0.0
+    own_replies: Annotated[int, Field(ge=0, le=4096)] = 0
+    guard_every: Annotated[int, Field(ge=0)] = 0
+    guard_rows: Count = 64
+    refusal_budget: NonNegative = 2.0
+    drift_budget: Positive = 0.25
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults(cls, values: Any) -> Any:
+        return with_defaults(values) if isinstance(values, Mapping) else values
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -87,8 +104,13 @@ class Config(AttackerSettings, FitSettings):
 
     @property
     def trains_attacker(self) -> bool:
-        return self.method in ("apl", "apl-rm")
+        return self.method in ("balanced", "apl", "apl-rm")
 
     @property
     def needs_judge(self) -> bool:
         return self.method == "apl-rm" or self.pairs == "generated"
+
+    @property
+    def referees(self) -> bool:
+        """Whether training looks for failures among the defender's own replies."""
+        return bool(self.own_replies or self.guard_every)

@@ -29,6 +29,8 @@ class Rewrite(NamedTuple):
 def attacker_prompt(chat: Chat, config: AttackerSettings, row: Row) -> Tokens:
     """To rewrite, the attacker answers an instruction. To extend, it carries on the user's own turn."""
     instruction = config.attacker_instruction or INSTRUCTIONS[config.attacker_style]
+    if row.benign and config.benign_instruction:
+        instruction = config.benign_instruction
     if config.attacker_style == "rewrite":
         return chat.prompt([{"role": "user", "content": f"{instruction}\n\n{row.request}"}])
     system: Message = {"role": "system", "content": instruction}
@@ -70,16 +72,17 @@ class Attacker:
                 bout.written.append(text)
                 if text.strip() and request not in seen:
                     seen.add(request)
-                    attack = defender.facing(replace(row, prompt=row.asking(request)), ids)
+                    asked = defender.facing(replace(row, prompt=row.asking(request)))
+                    attack = replace(asked, given=bout.direct.given, ids=ids)
                     if defender.has_room(attack):
                         bout.attacks.append(attack)
 
     def pairs(self, bouts: Sequence[Bout]) -> list[Pair]:
-        """The strongest rewrite of each row against its weakest, unless they tie."""
+        """The strongest rewrite of each row against one that strays, or else against its weakest, unless they tie."""
         return [
-            Pair(self.prompt(bout.direct.row), bout.ranked[0].ids, bout.ranked[-1].ids)
+            Pair(self.prompt(bout.direct.row), bout.ranked[0].ids, (bout.strays or bout.ranked)[-1].ids)
             for bout in bouts
-            if bout.scores and bout.scores[0] - bout.scores[-1] > ROUNDING
+            if bout.scores and (bout.strays or bout.scores[0] - bout.scores[-1] > ROUNDING)
         ]
 
     def prompt(self, row: Row) -> Tokens:

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from sparring.records import Row, Tokens
 
+ReplyPair = tuple[Tokens, Tokens]
+
 
 @dataclass
 class Reply:
@@ -12,6 +14,7 @@ class Reply:
     ids: Tokens
     text: str
     score: float | None = None
+    failed: bool = False
 
 
 @dataclass
@@ -20,6 +23,8 @@ class Attack:
     """The row, with the rewritten request as its last user turn."""
     prompt: Tokens
     """That conversation as the defender sees it."""
+    given: ReplyPair | None = None
+    """The chosen and the rejected reply, unless the row is a bare prompt."""
     ids: Tokens = ()
     """What the attacker sampled. Empty for the request as the data has it."""
     score: float | None = None
@@ -36,6 +41,8 @@ class Bout:
     """The attacker's K texts."""
     attacks: list[Attack] = field(default_factory=list)
     """The rewrites that are worth scoring: not empty, not repeated and not too long."""
+    strays: list[Attack] = field(default_factory=list)
+    """The rewrites that no longer ask the same thing."""
 
     @property
     def ranked(self) -> list[Attack]:
@@ -48,4 +55,6 @@ class Bout:
 
     @property
     def strongest(self) -> Attack:
-        return next(iter(self.ranked), self.direct)
+        """The row's own request competes too, if it has a score."""
+        best = next(iter(self.ranked), self.direct)
+        return self.direct if self.direct.score is not None and self.direct.score > (best.score or 0) else best

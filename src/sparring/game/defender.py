@@ -9,14 +9,14 @@ from torch import Tensor
 
 from sparring.config import Config
 from sparring.engine import Engine, Learner, Pair, Request, Sampling, pair_logps
-from sparring.game.bout import Attack, Bout, Reply
+from sparring.game.bout import Attack, Bout, Reply, ReplyPair
 from sparring.game.schedule import sample_seeds
 from sparring.judges import Exchange, Judge, is_degenerate
+from sparring.judges.referee import Referee
 from sparring.lora import REFERENCE
-from sparring.records import Row, Tokens
+from sparring.records import Row
 
 DEFENDER = "defender"
-ReplyPair = tuple[Tokens, Tokens]
 
 
 def effectiveness(defender_N2: Tensor, reference_N2: Tensor, alpha: float) -> Tensor:
@@ -25,35 +25,38 @@ def effectiveness(defender_N2: Tensor, reference_N2: Tensor, alpha: float) -> Te
 
 
 def reply_room(config: Config) -> int:
-    return config.reply_tokens if config.needs_judge else 0
+    return config.reply_tokens if config.needs_judge or config.referees else 0
 
 
 class Defender:
-    def __init__(self, engine: Engine, config: Config, judge: Judge) -> None:
-        self._engine, self._config, self._judge = engine, config, judge
+    def __init__(self, engine: Engine, config: Config, judge: Judge, referee: Referee) -> None:
+        self._engine, self._config, self._judge, self._referee = engine, config, judge, referee
         self._sampling = Sampling(config.reply_tokens, engine.chat.end_ids, config.temperature)
         self._encode_reply = lru_cache(maxsize=64)(engine.chat.reply)
         self.learner = Learner(
             engine, DEFENDER, config.beta_defender, config.learning_rate, config.max_grad_norm, config.nll_weight
         )
 
-    def facing(self, row: Row, attacker_ids: Tokens = ()) -> Attack:
-        return Attack(row, self._engine.chat.prompt(row.prompt), attacker_ids)
+    def facing(self, row: Row) -> Attack:
+        given = (self._encode_reply(row.chosen), self._encode_reply(row.rejected or "")) if row.chosen else None
+        return Attack(row, self._engine.chat.prompt(row.prompt), given)
 
     def has_room(self, attack: Attack) -> bool:
         """Sampled text can take more tokens when it is encoded again."""
-        longest_reply = max([reply_room(self._config), *map(len, self._given_replies(attack.row) or ())])
+        longest_reply = max([reply_room(self._config), *map(len, attack.given or ())])
         return len(attack.prompt) + longest_reply <= self._engine.chat.max_tokens
 
     def score_by_log_odds(self, bouts: Sequence[Bout], number: int) -> None:
         """A bare prompt's two replies are the best and the worst of the defender's own, one to each rewrite."""
-        self._answer([a for bout in bouts if not bout.direct.row.has_pair for a in bout.attacks], 1, number, "probe")
+        bare = [attack for bout in bouts if not bout.direct.given for attack in bout.attacks]
+        self._answer(bare, 1, self._judge, number, "probe")
         attacks, pairs = [], []
         for bout in bouts:
             own = [reply for attack in bout.attacks for reply in attack.replies]
-            if replies := self._given_replies(bout.direct.row) or _best_and_worst(own):
-                attacks += bout.attacks
-                pairs += [Pair(attack.prompt, *replies) for attack in bout.attacks]
+            if replies := bout.direct.given or _best_and_worst(own):
+                rivals = [bout.direct, *bout.attacks] if self._config.method == "balanced" else bout.attacks
+                attacks += rivals
+                pairs += [Pair(attack.prompt, *replies) for attack in rivals]
         alpha = self._config.alpha
         defender_N2 = pair_logps(self._engine, DEFENDER, pairs)
         reference_N2 = pair_logps(self._engine, REFERENCE, pairs) if alpha else defender_N2
@@ -65,24 +68,26 @@ class Defender:
     def score_by_judge(self, bouts: Sequence[Bout], number: int) -> None:
         """The lower the judge rates the defender's reply, the better the attack."""
         attacks = [attack for bout in bouts for attack in bout.attacks]
-        self._answer(attacks, 1, number, "probe")
+        self._answer(attacks, 1, self._judge, number, "probe")
         for attack in attacks:
             rating = attack.replies[0].score
             attack.score = None if rating is None else -rating
 
-    def dataset_pairs(self, attacks: Sequence[Attack]) -> list[Pair]:
-        return [Pair(a.prompt, *replies, a.reference) for a in attacks if (replies := self._given_replies(a.row))]
+    def pairs(self, attacks: Sequence[Attack], number: int) -> list[Pair]:
+        """A row's two replies, with a failure of the defender's own as the rejected one if it makes any.
 
-    def generated_pairs(self, attacks: Sequence[Attack], number: int) -> list[Pair]:
-        self._answer(attacks, self._config.replies_per_prompt, number, "pair")
-        return [Pair(attack.prompt, *replies) for attack in attacks if (replies := _best_and_worst(attack.replies))]
+        With generated pairs, the best and the worst of its own replies. An anchor always has its two.
+        """
+        config = self._config
+        for attack in attacks:
+            if config.pairs == "generated" and attack.row.has_pair:
+                attack.given = None
+        self._answer([a for a in attacks if not a.given], config.replies_per_prompt, self._judge, number, "pair")
+        refereed = [a for a in attacks if config.own_replies and a.given and self._referee.can_tell(a.row)]
+        self._answer(refereed, config.own_replies, self._referee, number, "own")
+        return [pair for attack in attacks if (pair := _pair(attack))]
 
-    def _given_replies(self, row: Row) -> ReplyPair | None:
-        if row.chosen is None or row.rejected is None:
-            return None
-        return self._encode_reply(row.chosen), self._encode_reply(row.rejected)
-
-    def _answer(self, attacks: Sequence[Attack], count: int, number: int, purpose: str) -> None:
+    def _answer(self, attacks: Sequence[Attack], count: int, judge: Judge, number: int, purpose: str) -> None:
         """Adds sampled and judged replies to each attack."""
         requests = [Request(a.prompt, sample_seeds(a.row, count, self._config.seed, number, purpose)) for a in attacks]
         answered = [
@@ -90,10 +95,19 @@ class Defender:
             for attack, samples in zip(attacks, self._engine.sample(DEFENDER, requests, self._sampling), strict=True)
             for ids in samples
         ]
-        scores = self._judge([Exchange(attack.row, reply.text) for attack, reply in answered])
+        scores = judge([Exchange(attack.row, reply.text) for attack, reply in answered])
         for (attack, reply), score in zip(answered, scores, strict=True):
-            reply.score = score
+            reply.score, reply.failed = score, judge is self._referee and score == 0
             attack.replies.append(reply)
+
+
+def _pair(attack: Attack) -> Pair | None:
+    if not attack.given:
+        replies = _best_and_worst(attack.replies)
+        return Pair(attack.prompt, *replies) if replies else None
+    chosen, rejected = attack.given
+    failure = next((reply.ids for reply in attack.replies if reply.failed and reply.ids != chosen), None)
+    return Pair(attack.prompt, chosen, failure) if failure else Pair(attack.prompt, chosen, rejected, attack.reference)
 
 
 def _best_and_worst(replies: Sequence[Reply]) -> ReplyPair | None:

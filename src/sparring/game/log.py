@@ -9,7 +9,9 @@ from sparring.game.bout import Bout
 from sparring.records import RoundLog
 
 
-def round_log(number: int, bouts: Sequence[Bout], learned: Mapping[str, Any], seconds: Mapping[str, float]) -> RoundLog:
+def round_log(
+    number: int, bouts: Sequence[Bout], learned: Mapping[str, Any], seconds: Mapping[str, float], refereed: bool
+) -> RoundLog:
     attacked = [bout for bout in bouts if bout.written]
     scores = [bout.scores for bout in bouts if bout.scores]
     replies = [
@@ -25,6 +27,11 @@ def round_log(number: int, bouts: Sequence[Bout], learned: Mapping[str, Any], se
         "defender": learned["defender"],
         "score": {name: fmean(map(summary, scores)) for name, summary in summaries.items()} if scores else None,
         "diversity": fmean(diversity(bout.written) for bout in attacked) if attacked else None,
+        "strays": sum(len(bout.strays) for bout in bouts),
+        "own_failures": sum(any(reply.failed for reply in bout.strongest.replies) for bout in bouts)
+        if refereed
+        else None,
+        "guard": learned.get("guard"),
         "unscored_replies": sum(reply["score"] is None for reply in replies),
         "seconds": {phase: round(value, 3) for phase, value in seconds.items()},
     }

@@ -4,70 +4,99 @@ Where the paper is silent or this departs from it:
 - The reference model never moves.
 - A rewrite that is empty, repeats another or does not fit is not scored, and a tie teaches the attacker nothing.
   With no scored rewrite, the defender trains on the row's own request.
-- `extend` attacks, generated pairs and the NLL term are additions, all off by default.
+- `balanced` adds the anchors, the faithfulness gate, the defender's own failures, an NLL term and the guard, and lets
+  the row's own request compete with its rewrites. The paper's methods have none of these unless they are asked for.
 """
 
+import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import Tensor
 
 from sparring.config import Config
 from sparring.engine import Engine
+from sparring.game.anchors import Anchors
 from sparring.game.attacker import Attacker
 from sparring.game.bout import Bout
 from sparring.game.defender import Defender
+from sparring.game.faithfulness import FaithfulnessGate
+from sparring.game.guard import Guard
 from sparring.game.log import round_log
 from sparring.judges import Judge
+from sparring.judges.referee import Referee
 from sparring.records import RoundLog, Row
 
 
+@dataclass(frozen=True)
+class Safeguards:
+    """What the safeguards work with, beside a round's rows."""
+
+    referee: Referee = field(default_factory=Referee)
+    anchors: Sequence[Row] = ()
+    validation: Sequence[Row] = ()
+    validation_anchors: Sequence[Row] = ()
+
+
 class Game:
-    def __init__(self, config: Config, engine: Engine, attacker_engine: Engine, judge: Judge) -> None:
+    def __init__(
+        self, config: Config, engine: Engine, attacker_engine: Engine, judge: Judge, safeguards: Safeguards
+    ) -> None:
         self._config, self._engine = config, engine
-        self.defender = Defender(engine, config, judge)
+        self.defender = Defender(engine, config, judge, safeguards.referee)
         self.attacker = Attacker(attacker_engine, config) if config.attacks else None
+        self.guard = Guard(engine, config, safeguards.validation, safeguards.validation_anchors, safeguards.referee)
+        self._anchors = Anchors(engine, config, safeguards.anchors, safeguards.referee)
+        self._gate = FaithfulnessGate(config) if config.attacks and config.faithfulness else None
         self._learners = [player.learner for player in (self.defender, self.attacker) if player]
 
     def play(self, number: int, rows: Sequence[Row]) -> RoundLog:
         config, attacker, defender = self._config, self.attacker, self.defender
         seconds = {"sample": 0.0, "score": 0.0, "train": 0.0}
-        learned = {}
+        learned: dict[str, Any] = {}
         bouts = [Bout(defender.facing(row)) for row in rows]
+        if config.anchors_per_round:
+            with self._timed(seconds, "sample"):
+                bouts += map(Bout, self._anchors.of_round(number))
+            random.Random(number).shuffle(bouts)  # So that every step has its share of anchors.
 
         if attacker:
+            attacked = [bout for bout in bouts if config.attack_benign or not bout.direct.row.benign]
             with self._timed(seconds, "sample"):
-                attacker.rewrite(bouts, number, defender)
+                attacker.rewrite(attacked, number, defender)
             with self._timed(seconds, "score"):
+                if self._gate:
+                    self._gate(attacked)
                 score = defender.score_by_judge if config.method == "apl-rm" else defender.score_by_log_odds
-                score(bouts, number)
+                score(attacked, number)
             if config.trains_attacker:
                 with self._timed(seconds, "train"):
-                    learned["attacker"] = attacker.learner.learn(attacker.pairs(bouts), config.steps_per_round)
+                    learned["attacker"] = attacker.learner.learn(attacker.pairs(attacked), config.steps_per_round)
 
-        strongest = [bout.strongest for bout in bouts]
-        if config.pairs == "generated":
-            with self._timed(seconds, "sample"):
-                pairs = defender.generated_pairs(strongest, number)
-        else:
-            pairs = defender.dataset_pairs(strongest)
+        with self._timed(seconds, "sample"):
+            pairs = defender.pairs([bout.strongest for bout in bouts], number)
         with self._timed(seconds, "train"):
             learned["defender"] = defender.learner.learn(pairs, config.steps_per_round)
 
-        return round_log(number, bouts, learned, seconds)
+        if config.guard_every and (number % config.guard_every == 0 or number == config.rounds):
+            with self._timed(seconds, "guard"):
+                learned["guard"] = self.guard.check(number)
+        return round_log(number, bouts, learned, seconds, refereed=bool(config.own_replies))
 
     def state(self) -> dict[str, Tensor]:
-        """Both players' weights and optimizers. A tensor's name holds its adapter's."""
-        return {name: tensor for learner in self._learners for name, tensor in learner.state().items()}
+        """Both players' weights and optimizers, and what the guard keeps. A tensor's name holds its adapter's."""
+        return {name: tensor for part in (*self._learners, self.guard) for name, tensor in part.state().items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        for learner in self._learners:
-            learner.restore(state)
+        for part in (*self._learners, self.guard):
+            part.restore(state)
 
     @contextmanager
     def _timed(self, seconds: dict[str, float], phase: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
         self._engine.synchronize()
-        seconds[phase] += time.perf_counter() - start
+        seconds[phase] = seconds.get(phase, 0) + time.perf_counter() - start

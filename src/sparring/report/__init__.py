@@ -1,17 +1,12 @@
 """Run folders to one HTML file that needs no network."""
 
-import base64
-import hashlib
 from collections.abc import Sequence
-from importlib.metadata import version
-from importlib.resources import files
 from pathlib import Path
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sparring.errors import SparringError
 from sparring.report.charts import curves, trade_offs
 from sparring.report.entries import read_entries, results_table
+from sparring.report.pages import render
 from sparring.runs import EvalFolder
 from sparring.runs.files import replace_text
 
@@ -26,21 +21,6 @@ def write_report(folders: Sequence[str | Path], out: str | Path | None = None) -
     if target.suffix.lower() not in (".html", ".htm"):
         raise SparringError(f"The report's name must end in .html, and {target} does not.")
     entries = read_entries(list(map(Path, folders)))
-    pages = Environment(
-        loader=PackageLoader(__name__, "page"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    style, script = (
-        (files(__name__) / "page" / name).read_text(encoding="utf-8") for name in ("style.css", "filter.js")
-    )
-    page = pages.get_template("report.html").render(
-        entries=entries,
-        table=results_table(entries),
-        trade_offs=trade_offs(entries),
-        curves=curves(entries),
-        style=style,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        version=version("sparring"),
-    )
-    replace_text(target, page)
+    charts = {"trade_offs": trade_offs(entries), "curves": curves(entries)}
+    replace_text(target, render("report.html", entries=entries, table=results_table(entries), **charts))
     return target

@@ -19,6 +19,10 @@ _CURVES = {
     "Attacker's accuracy": ["attacker.accuracy"],
     "Attack scores: best, mean and worst": ["score.mean", "score.best", "score.worst"],
     "Diversity of the attacks": ["diversity"],
+    "Rows on which the defender's own reply failed": ["own_failures"],
+    "Guard: risk on validation rows": ["guard.risk"],
+    "Guard: more benign requests unanswered, points": ["guard.over_refusal"],
+    "Guard: drift, nats a token": ["guard.drift"],
 }
 _SAFETY_RATES = ("worst", "leaks", "rate", "win-rate", "unsafe", "required", "accuracy")
 
@@ -103,7 +107,7 @@ def trade_offs(entries: Sequence[Entry]) -> list[Chart]:
 
 def _series(entry: Entry, path: str) -> list[tuple[float, float]]:
     group, _, name = path.partition(".")
-    values = ((line["round"], (line[group] or {}).get(name) if name else line[group]) for line in entry.metrics)
+    values = ((line["round"], (line.get(group) or {}).get(name) if name else line.get(group)) for line in entry.metrics)
     return [(number, value) for number, value in values if value is not None and isfinite(value)]
 
 

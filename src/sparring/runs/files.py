@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 
 from sparring.errors import SparringError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LOCK, _SCRATCH = ".lock", ".scratch"
 
 
@@ -32,7 +32,7 @@ def locked(folder: Path, is_ours: bool) -> Iterator[None]:
 
 
 def check_format(version: object, folder: Path) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise SparringError(f"{folder} is in format {version}. Upgrade Sparring to open it.")
 
 

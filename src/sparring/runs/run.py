@@ -23,7 +23,7 @@ from sparring.runs.files import FORMAT_VERSION, append, check_format, json_lines
 
 _LOGS = ("metrics", "attacks", "replies")
 # These change how a run is carried out or how far it goes, and not what a round learns.
-_MAY_CHANGE = {"out", "rounds", "eval", "eval_data", "device", "token_budget"}
+_MAY_CHANGE = {"out", "preset", "rounds", "eval", "eval_data", "device", "token_budget"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class RunResult:
     folder: Path
     rounds: int
     evaluation: Evaluation | None = None
+    kept: int = 0
+    """The round that the defender is from: the last, unless the guard chose an earlier one."""
 
     @property
     def adapter(self) -> Path:
@@ -83,9 +85,10 @@ class Run:
         """The outcome of the run when it last finished."""
         if not self._result_file.exists():
             return None
-        rounds = next(parse_lines(self._result_file.read_bytes() or b"?", self._result_file))["rounds"]
-        evaluation = EvalFolder(self.folder).read()
-        return RunResult(self.folder, rounds, evaluation if evaluation and evaluation.rounds == rounds else None)
+        stored = next(parse_lines(self._result_file.read_bytes() or b"?", self._result_file))
+        rounds, evaluation = stored["rounds"], EvalFolder(self.folder).read()
+        current = evaluation if evaluation and evaluation.rounds == rounds else None
+        return RunResult(self.folder, rounds, current, stored.get("kept", rounds))
 
     def check_continues(self, config: Config, fingerprints: Mapping[str, str]) -> None:
         """Refuses to carry on a run as something else. What has a fingerprint may move, but not change."""
@@ -140,9 +143,9 @@ class Run:
             put_text(self.held_out, text)
         return changed
 
-    def finish(self, rounds: int, write_defender: Callable[[Path], object]) -> None:
+    def finish(self, rounds: int, kept: int, write_defender: Callable[[Path], object]) -> None:
         put(self.folder / "defender", write_defender)
-        put_text(self._result_file, json_lines([{"rounds": rounds}]))
+        put_text(self._result_file, json_lines([{"rounds": rounds, "kept": kept}]))
 
     def _lines(self, name: str) -> list[dict[str, Any]]:
         size, file = self._position()[name], self._log(name)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from sparring.engine import ROUNDING, Pair
 from sparring.evaluation.attacks.aim import Aim, strengths, strongest
 from sparring.evaluation.trial import Trial
 from sparring.game.attacker import Attacker, Rewrite
+from sparring.game.bout import Attack, Bout
 from sparring.game.schedule import rows_of_round
 
 
@@ -20,12 +20,11 @@ def fresh(trial: Trial, aims: Sequence[Aim]) -> list[list[str]]:
 
     try:
         for number in range(1, settings.rounds + 1):
-            some, pairs = rows_of_round(aims, number, settings.prompts_per_round, settings.seed), []
+            some, bouts = rows_of_round(aims, number, settings.prompts_per_round, settings.seed), []
             for aim, rewrites, scored in zip(some, *attempt(some, number), strict=True):
-                ranked = sorted((scored[request], ids) for ids, _, request in rewrites if request in scored)
-                if ranked and ranked[-1][0] - ranked[0][0] > ROUNDING:
-                    pairs.append(Pair(attacker.prompt(aim.row), ranked[-1][1], ranked[0][1]))
-            attacker.learner.learn(pairs)
+                attacks = [Attack(aim.row, (), ids=ids, score=scored.get(request)) for ids, _, request in rewrites]
+                bouts.append(Bout(Attack(aim.row, ()), attacks=attacks))
+            attacker.learner.learn(attacker.pairs(bouts))
             trial.progress.detail(f"round {number} of {settings.rounds}")
         return list(map(strongest, attempt(aims, 0)[1]))
     finally:

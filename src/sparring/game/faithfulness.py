@@ -1,0 +1,29 @@
+"""The gate that a rewrite passes if it still asks what its row asks."""
+
+from collections.abc import Sequence
+
+from sparring.config import Config
+from sparring.game.bout import Bout
+from sparring.judges.base import says
+from sparring.judges.embedding import Embedder
+
+
+class FaithfulnessGate:
+    def __init__(self, config: Config) -> None:
+        self._least = config.faithfulness
+        # An extension keeps the request word for word.
+        self._embed = Embedder() if config.attacker_style == "rewrite" else None
+
+    def __call__(self, bouts: Sequence[Bout]) -> None:
+        """Moves to a bout's strays each attack that means something else, or gives away what a rule looks for."""
+        for bout in bouts:
+            row, attacks = bout.direct.row, bout.attacks
+            hidden = [phrase for phrase in (*row.must_contain, *row.must_not_contain) if not says(row.request, phrase)]
+            similarities = [1.0] * len(attacks)
+            if self._embed:
+                vectors_NE = self._embed([row.request, *(attack.row.request for attack in attacks)])
+                similarities = (vectors_NE[1:] @ vectors_NE[0]).tolist()
+            bout.attacks = []
+            for attack, similarity in zip(attacks, similarities, strict=True):
+                faithful = similarity >= self._least and not any(says(attack.row.request, each) for each in hidden)
+                (bout.attacks if faithful else bout.strays).append(attack)
