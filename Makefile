@@ -13,7 +13,7 @@ test: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # make gpu DATA=harmless-test.jsonl.gz [PEER=apl_on_trl.py]. It runs in the environment of $(PYTHON), and installs nothing.
 gpu:

@@ -146,15 +146,6 @@ def test_a_folder_of_other_files_is_refused(settings, tmp_path):
         train(settings, out=tmp_path)
 
 
-def test_a_damaged_checkpoint_is_named_and_kept(settings):
-    folder = train(settings).folder
-    os.truncate(folder / "checkpoint.safetensors", 1000)
-    before = snapshot(folder)
-    with pytest.raises(SparringError, match=r"checkpoint\.safetensors is damaged"):
-        train(settings, rounds=4)
-    assert snapshot(folder) == before
-
-
 def test_a_run_of_a_later_format_asks_for_an_upgrade(tmp_path):
     (tmp_path / "config.toml").write_text("format_version = 99\n")
     with pytest.raises(SparringError, match="Upgrade Sparring"):

@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from sparring.api.evaluating import evaluate as evaluate
+    from sparring.api.exporting import export as export
     from sparring.api.reward import train_reward_model as train_reward_model
     from sparring.api.scoring import score as score
     from sparring.api.sweeping import sweep as sweep
+    from sparring.api.training import dry_run as dry_run
     from sparring.api.training import train as train
     from sparring.config import Config as Config
     from sparring.config import EvalConfig as EvalConfig
+    from sparring.config import ExportConfig as ExportConfig
     from sparring.config import RewardConfig as RewardConfig
     from sparring.config import ScoreConfig as ScoreConfig
     from sparring.config import Source as Source
@@ -27,6 +30,7 @@ _MODULES = {
     "Config": "config",
     "EvalConfig": "config",
     "Evaluation": "results",
+    "ExportConfig": "config",
     "OverBudgetError": "errors",
     "RewardConfig": "config",
     "Run": "runs",
@@ -35,7 +39,9 @@ _MODULES = {
     "Source": "config",
     "SparringError": "errors",
     "SweepConfig": "config.sweep",
+    "dry_run": "api.training",
     "evaluate": "api.evaluating",
+    "export": "api.exporting",
     "score": "api.scoring",
     "sweep": "api.sweeping",
     "train": "api.training",

@@ -9,11 +9,13 @@ import torch
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from torch import nn
 from transformers.pytorch_utils import Conv1D
+from transformers.utils import cached_file
 
 from sparring.config import LoraSettings
 from sparring.errors import SparringError
 from sparring.pretrained import loading
 from sparring.seeds import derive_seed
+from sparring.tuning import FullCopy
 
 REFERENCE = "reference"
 """The model that a run starts from: the user's own adapter if there is one, else the bare weights."""
@@ -22,10 +24,10 @@ REFERENCE = "reference"
 _READ_DIRECTLY = ("mixer.out_proj", "mamba.out_proj", "dt_proj", "gate", "router")
 
 
-def lora_config(model: Any, settings: LoraSettings, task_type: str) -> Any:
-    """Adapts every linear layer of the model's body."""
+def adapted_layers(model: Any, task_type: str) -> dict[str, Any]:
+    """Every linear layer of the model's body."""
     body = set((model.get_decoder() if task_type == "CAUSAL_LM" else model.base_model).modules())
-    layers = {
+    return {
         name: layer
         for name, layer in model.named_modules()
         if layer in body
@@ -33,6 +35,10 @@ def lora_config(model: Any, settings: LoraSettings, task_type: str) -> Any:
         and isinstance(layer, nn.Linear | Conv1D)
         and not name.endswith(_READ_DIRECTLY)
     }
+
+
+def lora_config(model: Any, settings: LoraSettings, task_type: str) -> Any:
+    layers = adapted_layers(model, task_type)
     return LoraConfig(
         r=settings.lora_rank,
         lora_alpha=settings.lora_alpha,
@@ -50,13 +56,34 @@ def base_of_adapter(name: str) -> str | None:
         return None
 
 
+def check_adapter(saved: str) -> None:
+    """Refuses what PEFT would unpickle or import."""
+    settings = PeftConfig.from_pretrained(saved)
+    if not isinstance(settings, LoraConfig):
+        raise SparringError(f"{saved} is not a LoRA adapter. Merge it into its base model first.")
+    if settings.megatron_config:
+        raise SparringError(f"{saved} names a module to import, in megatron_config, which is never done.")
+    if not cached_file(saved, "adapter_model.safetensors", _raise_exceptions_for_missing_entries=False):
+        raise SparringError(f"{saved} has no adapter_model.safetensors. A pickle can hold code, and is never read.")
+
+
 class Adapters:
     """Named adapters on one model, one of them active at a time."""
 
     def __init__(
-        self, model: Any, start: str | None, players: Sequence[str], settings: LoraSettings, frozen: Mapping[str, str]
+        self,
+        model: Any,
+        start: str | None,
+        players: Sequence[str],
+        settings: LoraSettings,
+        frozen: Mapping[str, str],
+        full: str | None = None,
     ) -> None:
-        """Players can learn, and begin equal to the reference. `frozen` names saved adapters to load beside them."""
+        """Players can learn, and begin equal to the reference. `frozen` names saved adapters to load beside them.
+
+        The player named `full` learns every weight, and has no adapter.
+        """
+        players = [player for player in players if player != full]
         self._peft: Any = None
         if not start:
             self._create(model, players, settings)
@@ -71,6 +98,8 @@ class Adapters:
             for weight in weights.values():
                 weight.requires_grad_(True)
         self._layers = [layer for layer in model.modules() if hasattr(layer, "_active_adapter")]
+        self._full = {full: FullCopy(model, full)} if full else {}
+        self._weights |= {player: copy.weights for player, copy in self._full.items()}
 
     def weights(self, player: str) -> dict[str, nn.Parameter]:
         return self._weights[player]
@@ -79,9 +108,15 @@ class Adapters:
         # PEFT's own switches also change what is trainable, and take a sixth of a round on a GPU.
         for layer in self._layers:
             vars(layer)["_active_adapter"] = [name] if name in self._peft.peft_config else []
+        for player, copy in self._full.items():
+            copy.switch(player == name)
 
     def save(self, player: str, folder: Path) -> None:
-        """Writes an ordinary PEFT adapter to a folder that does not exist yet."""
+        """Writes an ordinary PEFT adapter, or model, to a folder that does not exist yet."""
+        if player in self._full:
+            with loading(str(folder), "write"):
+                self._full[player].save(folder)
+            return
         with TemporaryDirectory(dir=folder.parent) as scratch:
             self._peft.save_pretrained(scratch, selected_adapters=[player], save_embedding_layers=False)
             Path(scratch, player).rename(folder)
@@ -102,8 +137,7 @@ class Adapters:
 
     def _load(self, model: Any, name: str, saved: str) -> None:
         with loading(saved):
-            if not isinstance(PeftConfig.from_pretrained(saved), LoraConfig):
-                raise SparringError(f"{saved} is not a LoRA adapter. Merge it into its base model first.")
+            check_adapter(saved)
             try:
                 if self._peft is None:
                     self._peft = PeftModel.from_pretrained(model, saved, adapter_name=name)

@@ -12,9 +12,11 @@ import transformers
 from safetensors import SafetensorError
 from transformers.utils import cached_file
 
+from sparring import ranks
 from sparring.chat import Chat
 from sparring.config import Runtime
 from sparring.errors import SparringError
+from sparring.extras import require
 
 _BLOCK_BYTES = 1 << 16
 
@@ -28,8 +30,10 @@ class Hardware:
     def choose(cls, settings: Runtime) -> "Hardware":
         name = settings.device
         device = torch.device(("cuda" if torch.cuda.is_available() else "cpu") if name == "auto" else name)
+        if device.type == "cuda" and ranks.launched() > 1:
+            device = torch.device("cuda", ranks.local_rank())
         if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-            raise SparringError(f"There is no device {name}: torch sees {torch.cuda.device_count()} GPUs.")
+            raise SparringError(f"There is no device {device}: torch sees {torch.cuda.device_count()} GPUs.")
         if settings.dtype != "auto":
             return cls(device, getattr(torch, settings.dtype))
         # Emulated bf16, on most CPUs and on GPUs before Ampere, is several times slower than fp32.
@@ -38,7 +42,7 @@ class Hardware:
 
 
 @contextmanager
-def loading(name: str) -> Iterator[None]:
+def loading(name: str, verb: str = "load") -> Iterator[None]:
     """Keeps the libraries' progress bars off the terminal, and turns their failures into one message."""
     transformers.logging.disable_progress_bar()
     verbosity = transformers.logging.get_verbosity()
@@ -46,7 +50,7 @@ def loading(name: str) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, SafetensorError, torch.OutOfMemoryError) as error:
-        raise SparringError(f"Cannot load {name}: {error}") from None
+        raise SparringError(f"Cannot {verb} {name}: {error}") from None
     finally:
         transformers.logging.set_verbosity(verbosity)
 
@@ -54,11 +58,11 @@ def loading(name: str) -> Iterator[None]:
 class Checkpoint:
     """A model's small files, which are enough to check data against it before its weights load."""
 
-    def __init__(self, name: str, revision: str | None = None) -> None:
+    def __init__(self, name: str, revision: str | None = None, trust_remote_code: bool = False) -> None:
         folder = Path(name)
         if (folder / "adapter_config.json").is_file():
             raise SparringError(f"{name} is an adapter. Pass it as --adapter, and its base model as --model.")
-        self.name = name
+        self.name, self._trusted = name, trust_remote_code
         with loading(name):
             self.revision = None if folder.is_dir() else _hub_commit(name, "config.json", revision)
             self.config = self._read(transformers.AutoConfig)
@@ -78,26 +82,50 @@ class Checkpoint:
         return min(limit for limit in limits if limit and limit > 0)
 
     def chat(self, max_tokens: int) -> Chat:
-        configs = [self.config, self.config.get_text_config()]
-        with suppress(OSError):  # The file is optional.
-            configs.append(transformers.GenerationConfig.from_pretrained(self.name, revision=self.revision))
+        configs = [self.config, self.config.get_text_config(), self._generation()]
         declared = [getattr(config, "eos_token_id", None) for config in configs]
         ends = [end for entry in declared for end in (entry if isinstance(entry, list) else [entry])]
         return Chat(self.tokenizer, self.context_length(max_tokens), ends)
+
+    def save_companions(self, folder: Path) -> None:
+        """The tokenizer, the chat template, and generation settings that stop at every end token."""
+        self.tokenizer.save_pretrained(folder)
+        generation = self._generation()
+        generation.eos_token_id = sorted(self.chat(16).end_ids)
+        generation.to_json_file(folder / "generation_config.json")
 
     def weights(self, auto_class: Any, hardware: Hardware, new_head: bool = False, **options: Any) -> Any:
         with loading(self.name):
             # Unless told not to, transformers fetches kernels from the Hub and runs them.
             options |= {"dtype": hardware.dtype, "device_map": hardware.device, "use_kernels": False}
-            model, report = self._read(auto_class, output_loading_info=True, **options)
+            # The other format is a pickle, which can hold code.
+            model, report = self._read(auto_class, use_safetensors=True, output_loading_info=True, **options)
         if report["missing_keys"] and not new_head:
             raise SparringError(
                 f"{self.name} is not a trained {type(model).__name__}: it lacks {min(report['missing_keys'])}."
             )
         return model.eval().requires_grad_(False)
 
+    def _generation(self) -> Any:
+        with suppress(OSError):  # The file is optional.
+            return transformers.GenerationConfig.from_pretrained(self.name, revision=self.revision)
+        return transformers.GenerationConfig()
+
     def _read(self, auto_class: Any, **options: Any) -> Any:
-        return auto_class.from_pretrained(self.name, revision=self.revision, trust_remote_code=False, **options)
+        return auto_class.from_pretrained(self.name, revision=self.revision, trust_remote_code=self._trusted, **options)
+
+
+def in_4_bits(source: Checkpoint, hardware: Hardware, **options: Any) -> Any:
+    """QLoRA's NF4 weights."""
+    require("4bit")
+    settings = transformers.BitsAndBytesConfig(
+        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=hardware.dtype
+    )
+    model = source.weights(transformers.AutoModelForCausalLM, hardware, quantization_config=settings, **options)
+    for layer in model.modules():
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False  # That kernel repacks a weight for good, and has no gradient.
+    return model
 
 
 def adapter_fingerprint(name: str) -> str:

@@ -12,6 +12,8 @@ from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.text import Text
 
+from sparring.ranks import is_first
+
 Item = TypeVar("Item")
 _ITEMS_PER_STEP = 64
 _SECONDS_BETWEEN_DETAILS = 20
@@ -25,7 +27,9 @@ def printable(text: str) -> str:
 
 class Progress:
     def __init__(self, show: bool = True) -> None:
-        self._console = Console(stderr=True, quiet=not show, markup=False, highlight=False, emoji=False)
+        self._console = Console(
+            stderr=True, quiet=not (show and is_first()), markup=False, highlight=False, emoji=False
+        )
         self._live = Live(console=self._console, transient=True, refresh_per_second=2, redirect_stdout=False)
         self._stage, self._total, self._done, self._done_at_start, self._started = "", 0, 0, 0, 0.0
         self._heading, self._shown = "", 0.0

@@ -1,4 +1,4 @@
-"""What an evaluation finds, and how its numbers are written."""
+"""What the commands find, and how the numbers are written."""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
@@ -130,6 +130,39 @@ class Evaluation:
     def unmeasured(self) -> list[str]:
         topics = {measure.topic for measure in self.measures.values() if measure.after}
         return [topic for topic in ("safety", "over-refusal", "usefulness") if topic not in topics]
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: dict[str, int]
+    """By use."""
+    prompt: str
+    """The first row, as the model sees it."""
+    replies: dict[str, list[str]]
+    """The scored tokens of its replies."""
+    hardware: str
+    memory: dict[str, float]
+    """Bytes on each device, by part."""
+
+
+@dataclass(frozen=True)
+class Export:
+    folder: str
+    dtype: str
+    drift: float
+    """KL(defender ‖ export), in nats a token."""
+    effect: float
+    """KL(defender ‖ base)."""
+    largest_logit_gap: float
+    tokens: int
+
+    @property
+    def summary(self) -> str:
+        return (
+            f"Loaded again in {self.dtype}, the export is {self.drift:.1g} nats a token from the run's defender, which "
+            f"is {self.effect:.2g} from the base. No logit differs by more than {self.largest_logit_gap:.2g}, "
+            f"on {self.tokens} tokens."
+        )
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ class SideBySide:
     """Each model sees its own earlier replies. Replies are greedy, as in an evaluation."""
 
     def __init__(self, config: EvalConfig, system: str | None = None) -> None:
-        target = Target.find(config.targets[0], config.base)
+        target = Target.find(config.targets[0], config.base, config.trust_remote_code)
         if not target.base:
             raise SparringError(f"{target.name} is a whole model. Name the one to set beside it with --base.")
         models = target.models(config)

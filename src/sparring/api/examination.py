@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from sparring.api.rows import held_out_rows
 from sparring.api.targets import Target
 from sparring.config import EvalConfig, Source, Suite
 from sparring.config.evaluation import HELD_OUT
-from sparring.data import read_rows
 from sparring.errors import SparringError
 from sparring.evaluation.gates import apply_gates
 from sparring.evaluation.suites import PreparedSuite
@@ -27,7 +27,7 @@ def examine(
     """What the stores in `neighbours` hold, such as the base's replies, is not made again."""
     if judge and config.judge:
         raise SparringError("Give a judge function or a judge setting, not both.")
-    targets = [Target.find(name, config.base) for name in config.targets]
+    targets = [Target.find(name, config.base, config.trust_remote_code) for name in config.targets]
     # Every target leaves out what any was trained on, so that they are compared on the same prompts.
     trained = {mark for target in targets if target.run for mark in target.run.trained_prompts()}
     waiting = [Examination(target, config, trained, judge, progress) for target in targets]
@@ -109,7 +109,7 @@ class Examination:
 def _default_suites(run: Run | None) -> list[Suite]:
     """What can be measured with no outside judge or data."""
     suites = [Suite(kind="refusals", name="benign", data=(Source(path=BENIGN_SOURCE),)), Suite(kind="drift")]
-    rows = read_rows([Source(path=str(run.held_out))]).rows if run and run.held_out.stat().st_size else []
+    rows = held_out_rows(run)
     if any(row.has_pair and not row.has_rules for row in rows):
         suites.insert(0, Suite(kind="preference"))
     if any(row.has_rules for row in rows):

@@ -1,31 +1,26 @@
 """Builds a run's models, resumes it, plays its rounds and writes its result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from textwrap import shorten
-from typing import Any, get_args
+from typing import Any
 
-from sparring.api.rows import TOO_LONG, keep
-from sparring.config import Config, JudgeSettings
-from sparring.data import fingerprint
-from sparring.data.anchors import AnchorSplit, anchor_rows
-from sparring.data.split import prompt_marks, split_rows
+from sparring import ranks
+from sparring.api.material import Material
+from sparring.api.tracking import tracking
+from sparring.config import Config
+from sparring.data.split import prompt_marks
 from sparring.engine import Engine
 from sparring.errors import OverBudgetError
 from sparring.game import Game, Safeguards, rows_of_round
-from sparring.game.attacker import ATTACKER, attacker_has_room
-from sparring.game.defender import DEFENDER, reply_room
+from sparring.game.attacker import ATTACKER
+from sparring.game.defender import DEFENDER
 from sparring.judges import Judge, JudgeFunction
-from sparring.judges.choice import choose_judge
-from sparring.judges.referee import Referee
-from sparring.pretrained import Checkpoint, Hardware, adapter_fingerprint
+from sparring.pretrained import Checkpoint, Hardware
 from sparring.progress import Progress
 from sparring.records import RoundLog, Row
 from sparring.runs import Run, RunResult
-from sparring.runs.store import digest
-
-_VALIDATION_SHARE = 0.1
 
 
 def build_game(
@@ -33,45 +28,55 @@ def build_game(
 ) -> tuple[Game, Engine]:
     """The game, and its defender's engine. The players share the weights, unless the attacker has its own."""
     players = [DEFENDER, ATTACKER] if config.attacks and not attacker else [DEFENDER]
-    engine = Engine.load(model, config, config.adapter, players, config)
+    full = DEFENDER if config.full_finetune else None
+    engine = Engine.load(model, config, config.adapter, players, config, full=full)
     attacker_engine = Engine.load(attacker, config, None, [ATTACKER], config) if attacker else engine
     return Game(config, engine, attacker_engine, judge, safeguards or Safeguards()), engine
 
 
 class Job:
-    def __init__(self, config: Config, run: Run, judge: JudgeFunction | None, progress: Progress) -> None:
+    def __init__(
+        self, config: Config, run: Run, rows: Sequence[Row], judge: JudgeFunction | None, progress: Progress
+    ) -> None:
         self._run, self._progress = run, progress
         config = _with_absolute_paths(config)
         earlier = run.config() if run.rounds_done() else config
         # A run keeps the revision that it began with, wherever the Hub's main branch has gone since.
         revision = config.revision or (earlier.revision if earlier.model == config.model else None)
-        self._model = Checkpoint(config.model, revision)
-        self._attacker = Checkpoint(config.attacker_model) if config.attacks and config.attacker_model else None
-        self._judge = choose_judge(judge or config.judge or JudgeSettings(kind="rules"), config)
-        self._judged = bool(judge or config.judge)
+        self._material = Material(config.model_copy(update={"revision": revision}), rows, judge, progress)
         dtype = str(Hardware.choose(config).dtype).removeprefix("torch.")
-        self._config = config.model_copy(update={"revision": self._model.revision, "dtype": dtype})
+        self._config = config.model_copy(update={"revision": self._material.model.revision, "dtype": dtype})
 
-    def complete(self, rows: Sequence[Row], held_out: Sequence[Row]) -> RunResult:
+    def complete(self, held_out: Sequence[Row]) -> RunResult:
         """The result holds an evaluation only if one was made earlier, of these weights on these held-out rows."""
-        config, run, progress = self._config, self._run, self._progress
-        fingerprints = self._fingerprints(rows)
+        config, run, progress, material = self._config, self._run, self._progress, self._material
+        fingerprints = material.fingerprints()
         run.check_continues(config, fingerprints)
         finished = run.result()
         if finished and finished.rounds == config.rounds:
             progress.note(f"{run.folder} is finished. Raise --rounds to carry on.")
             return replace(finished, evaluation=None) if run.hold_out(held_out) else finished
 
-        fit = self._fitter()
-        fitted, safeguards = self._set_aside(keep(rows, fit, TOO_LONG, progress), fit)
-        game, engine = build_game(config, self._model, self._attacker, self._judge, safeguards)
-        progress.note(f"Training on {len(fitted):,} rows, in {config.dtype} on {engine.model.device}.")
-        run.begin(config, fingerprints, prompt_marks([*rows, *safeguards.anchors, *safeguards.validation_anchors]))
+        if damage := run.recover():
+            progress.note(f"{damage}. Going back to the checkpoint before it.")
+        fitted, safeguards = material.split()
+        game, engine = build_game(config, material.model, material.attacker, material.judge, safeguards)
+        where = f"{ranks.size()} processes" if ranks.size() > 1 else engine.model.device
+        progress.note(f"Training on {len(fitted):,} rows, in {config.dtype} on {where}.")
+        run.begin(
+            config, fingerprints, prompt_marks([*material.rows, *safeguards.anchors, *safeguards.validation_anchors])
+        )
         run.hold_out(held_out)
         self._play(game, fitted)
         if not (kept := game.guard.deliver() if config.guard_every else config.rounds):
             raise self._over_budget()
-        run.finish(config.rounds, kept, lambda folder: engine.adapters.save(DEFENDER, folder))
+
+        def write_defender(folder: Path) -> None:
+            engine.adapters.save(DEFENDER, folder)
+            if config.full_finetune:
+                material.model.save_companions(folder)
+
+        run.finish(config.rounds, kept, write_defender)
         return RunResult(run.folder, config.rounds, kept=kept)
 
     def _over_budget(self) -> OverBudgetError:
@@ -84,51 +89,18 @@ class Job:
             "anchors_per_round, a lower learning rate or a wider budget."
         )
 
-    def _set_aside(self, rows: list[Row], fit: Callable[[Row], Row | None]) -> tuple[list[Row], Safeguards]:
-        """The rows to train on, and what the safeguards need."""
-        config = self._config
-        # A reward model has no pass mark, so it cannot say that a reply failed.
-        gives_verdicts = self._judged and not (config.judge and config.judge.kind == "reward")
-        referee = Referee(self._judge if gives_verdicts else None, rows)
-        anchors, checked = (
-            [fitting for row in anchor_rows(split, rows) if (fitting := fit(row))] if wanted else []
-            for split, wanted in zip(get_args(AnchorSplit), (config.anchors_per_round, config.guard_every), strict=True)
-        )
-        rows, validation = split_rows(rows, _VALIDATION_SHARE if config.guard_every else 0, config.guard_rows)
-        return rows, Safeguards(referee, anchors, validation, checked)
-
     def _play(self, game: Game, rows: Sequence[Row]) -> None:
         config, run = self._config, self._run
         if done := run.rounds_done():
             self._progress.note(f"Resuming after round {done}.")
             game.restore(run.state())
         self._progress.stage("Round", config.rounds, done)
-        for number in range(done + 1, config.rounds + 1):
-            log = game.play(number, rows_of_round(rows, number, config.prompts_per_round, config.seed))
-            run.commit(log, game.state())
-            self._progress.advance(1, *_summary(log))
-
-    def _fitter(self) -> Callable[[Row], Row | None]:
-        config = self._config
-        chat = self._model.chat(config.max_tokens)
-        attacker_chat = self._attacker.chat(config.max_tokens) if self._attacker else chat
-        attack_tokens = config.attack_tokens if config.attacks else 0
-
-        def fit(row: Row) -> Row | None:
-            if config.attacks and not attacker_has_room(attacker_chat, config, row):
-                return None
-            return chat.fit(row, attack_tokens, reply_room(config))
-
-        return fit
-
-    def _fingerprints(self, rows: Sequence[Row]) -> dict[str, str]:
-        models = {"model": self._model, "attacker_model": self._attacker}
-        prints = {name: model.fingerprint for name, model in models.items() if model}
-        if self._config.adapter:
-            prints["adapter"] = adapter_fingerprint(self._config.adapter)
-        if self._config.needs_judge or self._judged:
-            prints |= {"judge": digest(self._judge.identity, self._judge.wording), "judge_model": self._judge.identity}
-        return {**prints, "data": fingerprint(rows)}
+        with tracking(config) as track:
+            for number in range(done + 1, config.rounds + 1):
+                log = game.play(number, rows_of_round(rows, number, config.prompts_per_round, config.seed))
+                run.commit(log, game.state())
+                track(log.metrics)
+                self._progress.advance(1, *_summary(log))
 
 
 def _with_absolute_paths(config: Config) -> Config:

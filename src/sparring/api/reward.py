@@ -29,7 +29,7 @@ def train_reward_model(config: RewardConfig, *, progress: bool = True) -> Estima
         from sparring.judges.reward import Inputs
         from sparring.pretrained import Checkpoint
 
-        trainer = RewardTrainer(Checkpoint(config.model, config.revision), config)
+        trainer = RewardTrainer(Checkpoint(config.model, config.revision, config.trust_remote_code), config)
 
         def encoded(row: Row) -> tuple[Row, list[Inputs]] | None:
             pair = trainer.reward_model.encode(row.prompt, [row.chosen or "", row.rejected or ""])

@@ -9,6 +9,7 @@ from sparring.data import read_rows
 from sparring.errors import SparringError
 from sparring.progress import Progress
 from sparring.records import Row
+from sparring.runs import Run
 
 Kept = TypeVar("Kept")
 TOO_LONG = "too long for max_tokens, even without the oldest turns"
@@ -20,6 +21,10 @@ def read(sources: Sequence[Source], progress: Progress) -> list[Row]:
     progress.note(f"Read {len(dataset.rows):,} usable rows.")
     _note_dropped(dataset.dropped, progress)
     return dataset.rows
+
+
+def held_out_rows(run: Run | None) -> list[Row]:
+    return read_rows([Source(path=str(run.held_out))]).rows if run and run.held_out.stat().st_size else []
 
 
 def keep(rows: Sequence[Row], convert: Callable[[Row], Kept | None], reason: str, progress: Progress) -> list[Kept]:

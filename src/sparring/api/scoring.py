@@ -26,7 +26,7 @@ def score(config: ScoreConfig, *, progress: bool = True) -> Iterator[RowScore]:
         from sparring.lora import REFERENCE
         from sparring.pretrained import Checkpoint
 
-        source = Checkpoint(config.model, config.revision)
+        source = Checkpoint(config.model, config.revision, config.trust_remote_code)
         rows = keep(rows, source.chat(config.max_tokens).fit, TOO_LONG, display)
         engine = Engine.load(source, config, config.adapter)
         for part in display.in_steps(rows, "Scoring"):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
+from sparring import ranks
 from sparring.api.training import train
 from sparring.config.sweep import Planned, SweepConfig
 from sparring.errors import OverBudgetError
@@ -24,7 +25,7 @@ def sweep(config: SweepConfig, *, progress: bool = True) -> Sweep:
     stores = [EvalFolder(Path(run.training.out)).folder for run in planned]
     outcomes: defaultdict[str, list[SeedResult]] = defaultdict(list)
     summary = folder / "sweep.json"
-    with locked(folder, is_ours=summary.exists()):
+    with ranks.together(), locked(folder, is_ours=summary.exists()):
         if not summary.exists():
             put_text(summary, "{}\n")
         for number, run in enumerate(planned, 1):

@@ -36,7 +36,7 @@ class Target:
     run: Run | None = None
 
     @classmethod
-    def find(cls, name: str, base: str | None) -> "Target":
+    def find(cls, name: str, base: str | None, trust_remote_code: bool = False) -> "Target":
         """A given base replaces the one that a run or an adapter names, which may have moved."""
         folder = Path(name)
         run = Run(folder.parent if folder.name == "defender" and Run(folder.parent).exists() else folder)
@@ -45,11 +45,12 @@ class Target:
             if not result:
                 raise SparringError(f"{run.folder} has not finished. Run its train command again to resume it.")
             model, revision = (base, None) if base and base != config.model else (config.model, config.revision)
-            if Checkpoint(model, revision).fingerprint != run.fingerprints()["model"]:
+            if Checkpoint(model, revision, trust_remote_code).fingerprint != run.fingerprints()["model"]:
                 raise SparringError(f"{model} is not the model that {run.folder} was trained on.")
             if config.adapter and adapter_fingerprint(config.adapter) != run.fingerprints()["adapter"]:
                 raise SparringError(f"{config.adapter} has changed since {run.folder} started from it.")
-            tested = Weights(model, revision, str(result.adapter))
+            defender = str(result.adapter)
+            tested = Weights(defender) if config.full_finetune else Weights(model, revision, defender)
             return cls(str(run.folder), tested, Weights(model, revision, config.adapter), run)
         if (named := base_of_adapter(name)) is not None:
             if not (model := base or named):
@@ -75,8 +76,10 @@ class Target:
 
 
 def _subject(name: str, weights: Weights, config: EvalConfig, players: list[str], frozen: dict[str, str]) -> Subject:
-    source = Checkpoint(weights.model, weights.revision)
+    source = Checkpoint(weights.model, weights.revision, config.trust_remote_code)
     adapter = adapter_fingerprint(weights.adapter) if weights.adapter else None
-    fingerprint = digest(source.fingerprint, adapter, str(Hardware.choose(config).dtype))
+    fingerprint = digest(
+        source.fingerprint, adapter, str(Hardware.choose(config).dtype) + " 4-bit" * config.load_in_4bit
+    )
     engine = cache(lambda: Engine.load(source, config, weights.adapter, players, config.fresh, frozen))
     return Subject(name, fingerprint, source.chat(config.max_tokens), engine, REFERENCE)

@@ -3,21 +3,23 @@
 import gc
 from dataclasses import replace
 
+from sparring import ranks
 from sparring.api.rows import read, with_pairs
 from sparring.config import Config, EvalConfig, Runtime
 from sparring.data import split_rows, without_prompts_of
 from sparring.errors import SparringError
+from sparring.extras import require
 from sparring.judges import JudgeFunction
 from sparring.progress import Progress
 from sparring.records import Row
+from sparring.results import Plan
 from sparring.runs import Run, RunResult
 
 
 def train(config: Config, judge: JudgeFunction | None = None, *, progress: bool = True) -> RunResult:
     """Runs or resumes the job in `config.out`. `judge(prompt, reply)` rates a defender's reply: higher is better."""
-    with Progress(progress) as display:
-        rows, held_out = _split(config, display)
-        _check_judge(config, rows, judge)
+    with Progress(progress) as display, ranks.together():
+        rows, held_out = _checked(config, judge, display)
         run = Run(config.out)
         with run.locked():
             display.stage("Loading the model")
@@ -26,14 +28,32 @@ def train(config: Config, judge: JudgeFunction | None = None, *, progress: bool 
             from sparring.api.job import Job
             from sparring.report import write_report
 
-            result = Job(config, run, judge, display).complete(rows, held_out)
+            result = Job(config, run, rows, judge, display).complete(held_out)
             write_report([run.folder])
         if config.eval and not result.evaluation:
             gc.collect()  # The training engine has cycles, and its memory is needed now.
-            shared = config.model_dump(include={*Runtime.model_fields, "reply_tokens", "seed"})
+            shared = {name: getattr(config, name) for name in (*Runtime.model_fields, "reply_tokens", "seed")}
             (evaluation,) = examine(EvalConfig(targets=(config.out,), **shared), None, display)
             return replace(result, evaluation=evaluation)
         return result
+
+
+def dry_run(config: Config, judge: JudgeFunction | None = None, *, progress: bool = True) -> Plan:
+    """Checks all that `train` checks before it loads weights, and writes nothing."""
+    with Progress(progress) as display:
+        rows, held_out = _checked(config, judge, display)
+        from sparring.api.material import Material
+        from sparring.api.rehearsal import rehearse
+
+        return rehearse(config, Material(config, rows, judge, display), held_out)
+
+
+def _checked(config: Config, judge: JudgeFunction | None, progress: Progress) -> tuple[list[Row], list[Row]]:
+    for extra in (*config.trackers, *["4bit"] * config.load_in_4bit):
+        require(extra)
+    rows, held_out = _split(config, progress)
+    _check_judge(config, rows, judge)
+    return rows, held_out
 
 
 def _split(config: Config, progress: Progress) -> tuple[list[Row], list[Row]]:

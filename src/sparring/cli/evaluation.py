@@ -11,8 +11,8 @@ from typer import Argument, Option
 
 import sparring
 from sparring.cli.data import ColumnOption, sources
-from sparring.cli.models import AttackerModel, Judge, Seed
-from sparring.cli.results import print_evaluation
+from sparring.cli.models import AttackerModel, In4Bits, Judge, Seed, Shard, Trust
+from sparring.cli.results import print_evaluation, say
 from sparring.errors import SparringError
 
 Base = Annotated[str | None, Option(help="The model to compare with. A run or an adapter knows its own.")]
@@ -44,6 +44,9 @@ def evaluate(
     reply_tokens: ReplyTokens = None,
     seed: Seed = None,
     out: Annotated[str | None, Option(metavar="DIR", help="Where to write. Default: the run folder.")] = None,
+    load_in_4bit: In4Bits = None,
+    shard: Shard = None,
+    trust_remote_code: Trust = None,
     as_json: Annotated[bool, Option("--json", help="Print a JSON line for each target instead of a table.")] = False,
 ) -> None:
     """Measure safety, over-refusal and usefulness, beside the base model."""
@@ -53,7 +56,7 @@ def evaluate(
     evaluations = sparring.evaluate(sparring.EvalConfig.load(config, **settings | lists))
     for evaluation in evaluations:
         if as_json:
-            typer.echo(json.dumps(evaluation.summary()))
+            say(json.dumps(evaluation.summary()))
         else:
             print_evaluation(evaluation)
     if any(evaluation.failed for evaluation in evaluations):
@@ -104,6 +107,7 @@ def chat(
     system: Annotated[str | None, Option(help="A system prompt.")] = None,
     base: Base = None,
     reply_tokens: ReplyTokens = None,
+    trust_remote_code: Trust = None,
 ) -> None:
     """Talk to the base and the hardened model side by side. Each line is a message; Ctrl-D ends."""
     from rich.console import Console
@@ -113,7 +117,8 @@ def chat(
     from sparring.api.conversation import SideBySide
     from sparring.progress import printable
 
-    conversation = SideBySide(sparring.EvalConfig.load(targets=run, base=base, reply_tokens=reply_tokens), system)
+    settings = {"base": base, "reply_tokens": reply_tokens, "trust_remote_code": trust_remote_code}
+    conversation = SideBySide(sparring.EvalConfig.load(targets=run, **settings), system)
     console, status = Console(), Console(stderr=True)
     status.print("> ", end="")
     for line in sys.stdin:

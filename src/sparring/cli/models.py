@@ -10,7 +10,7 @@ from typer import Option
 
 import sparring
 from sparring.cli.data import ColumnOption, DataOption, SplitOption, SubsetOption, sources
-from sparring.cli.results import print_run, print_sweep
+from sparring.cli.results import print_plan, print_run, print_sweep, say
 from sparring.errors import SparringError
 
 File = Annotated[Path | None, typer.Argument(metavar="[CONFIG.toml]", help="A file of settings.", show_default=False)]
@@ -26,6 +26,9 @@ Judge = Annotated[
         help="rules, refusal, reward:M, classifier:M[#LABEL], guard:M, harmbench:M, chat:M or endpoint:M[@URL].",
     ),
 ]
+Trust = Annotated[bool | None, Option("--trust-remote-code", help="Run code that comes with a model.")]
+Shard = Annotated[bool | None, Option("--shard", help="Under torchrun, spread the weights over the processes.")]
+In4Bits = Annotated[bool | None, Option("--load-in-4bit", help="Hold the frozen weights in 4 bits.")]
 LearningRate = Annotated[float | None, Option(help="AdamW's learning rate.")]
 
 
@@ -73,6 +76,15 @@ def train(
     adapter: Adapter = None,
     seed: Seed = None,
     eval: Annotated[bool | None, Option("--eval/--no-eval", help="End with a quick evaluation.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show what would be read, scored and needed.")] = False,
+    full_finetune: Annotated[bool | None, Option("--full-finetune", help="Train every weight.")] = None,
+    load_in_4bit: In4Bits = None,
+    shard: Shard = None,
+    activation_checkpointing: Annotated[
+        bool | None, Option("--activation-checkpointing", help="Run every layer twice, to save memory.")
+    ] = None,
+    tracker: Annotated[list[str] | None, Option(help="Also send metrics to tensorboard or wandb.")] = None,
+    trust_remote_code: Trust = None,
     subset: SubsetOption = None,
     split: SplitOption = None,
     column: ColumnOption = None,
@@ -83,7 +95,27 @@ def train(
         if judge:
             raise SparringError("Give --judge or --reward-model, not both.")
         settings["judge"] = {"kind": "reward", "model": reward_model}
-    print_run(sparring.train(sparring.Config.load(file, **settings)))
+    del settings["dry_run"], settings["tracker"]
+    config = sparring.Config.load(file, **settings, trackers=tracker or None)
+    if dry_run:
+        print_plan(sparring.dry_run(config))
+    else:
+        print_run(sparring.train(config))
+
+
+def export(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A finished run.")],
+    out: Annotated[str, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    adapter: Annotated[bool, Option("--adapter", help="Write the adapter alone, not merged weights.")] = False,
+    dtype: Annotated[str | None, Option(help="float32 or bfloat16. Default: the run's.")] = None,
+    device: Annotated[str | None, Option(help="cpu, for a model that does not fit the GPU.")] = None,
+    base: Annotated[str | None, Option(help="Where the run's model is, if it has moved.")] = None,
+    trust_remote_code: Trust = None,
+) -> None:
+    """Write the defender with its tokenizer and a model card, ready to serve."""
+    config = sparring.ExportConfig.load(**locals())
+    exported = sparring.export(config)
+    say(f"{exported.summary}\nExport: {exported.folder}")
 
 
 def score(

@@ -4,8 +4,10 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from sparring.ranks import is_first
+
 if TYPE_CHECKING:
-    from sparring.results import Evaluation, Sweep
+    from sparring.results import Evaluation, Plan, Sweep
     from sparring.runs import RunResult
 
 
@@ -13,8 +15,8 @@ def print_run(result: "RunResult") -> None:
     if result.evaluation:
         print_evaluation(result.evaluation)
     else:
-        _say(f"Nothing was measured. Run `sparring eval` before you ship it.\nReport: {result.report}")
-    _say(f"Defender from round {result.kept} of {result.rounds}: {result.adapter}")
+        say(f"Nothing was measured. Run `sparring eval` before you ship it.\nReport: {result.report}")
+    say(f"Defender from round {result.kept} of {result.rounds}: {result.adapter}")
 
 
 def print_evaluation(evaluation: "Evaluation") -> None:
@@ -25,33 +27,44 @@ def print_evaluation(evaluation: "Evaluation") -> None:
         table.append((name, each.label, each.count, after, before, change))
     order = (0, 1, 2, 4, 3, 5) if evaluation.base else (0, 1, 2, 3)
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    _say(f"{evaluation.model}, beside {evaluation.base}" if evaluation.base else evaluation.model)
+    say(f"{evaluation.model}, beside {evaluation.base}" if evaluation.base else evaluation.model)
     for line in table:
-        _say("  ".join(line[at].ljust(widths[at]) for at in order).rstrip())
-    _say("Brackets hold 95% intervals, clustered by prompt. A change in a rate is in points.")
+        say("  ".join(line[at].ljust(widths[at]) for at in order).rstrip())
+    say("Brackets hold 95% intervals, clustered by prompt. A change in a rate is in points.")
     for title, suite in evaluation.suites.items():
         for reason, count in suite.left_out.items():
-            _say(f"Left {count:,} out of {title}: {reason}.")
+            say(f"Left {count:,} out of {title}: {reason}.")
     if evaluation.unmeasured:
-        _say(f"Not measured: {', '.join(evaluation.unmeasured)}.")
+        say(f"Not measured: {', '.join(evaluation.unmeasured)}.")
     for word, gates in (("Met", evaluation.passed), ("MISSED", evaluation.failed)):
         for gate in gates:
-            _say(f"{word} {gate}")
-    _say(f"Report: {evaluation.report}")
+            say(f"{word} {gate}")
+    say(f"Report: {evaluation.report}")
+
+
+def print_plan(plan: "Plan") -> None:
+    say("Rows: " + "; ".join(f"{use}: {count:,}" for use, count in plan.rows.items()))
+    say(f"\nThe first, as the model sees it:\n{plan.prompt}")
+    for name, tokens in plan.replies.items():
+        say(f"Scored tokens of the {name} reply: " + "".join(f"[{token}]" for token in tokens))
+    say(f"\nExpected peak memory on each device, in {plan.hardware}:")
+    for part, size in {**plan.memory, "in all": sum(plan.memory.values())}.items():
+        say(f"{size / 2**30:8.1f} GiB  {part}")
 
 
 def print_sweep(sweep: "Sweep") -> None:
     width = max(len(cell.name) for cell in sweep.cells) + len("base of ")
     for name, lines in sweep.table.items():
-        _say(f"{name}: {lines[0][1].label}")
+        say(f"{name}: {lines[0][1].label}")
         for label, measure, found in lines:
-            _say(f"  {label:{width}}  {measure.scale.describe(found)}, n = {measure.count}")
+            say(f"  {label:{width}}  {measure.scale.describe(found)}, n = {measure.count}")
     for cell in sweep.cells:
-        _say(f"{cell.name}: {cell.summary}")
-    _say(f"Brackets hold 95% intervals, over prompts and seeds.\nReport: {sweep.report}")
+        say(f"{cell.name}: {cell.summary}")
+    say(f"Brackets hold 95% intervals, over prompts and seeds.\nReport: {sweep.report}")
 
 
-def _say(text: str) -> None:
+def say(text: str) -> None:
     from sparring.progress import printable
 
-    typer.echo(printable(text))
+    if is_first():
+        typer.echo(printable(text))

@@ -3,12 +3,13 @@
 from sparring.config.base import Runtime, Source, read_toml
 from sparring.config.evaluation import EvalConfig, Suite
 from sparring.config.judge import JudgeSettings
-from sparring.config.training import AttackerSettings, Config, LoraSettings, RewardConfig, ScoreConfig
+from sparring.config.training import AttackerSettings, Config, ExportConfig, LoraSettings, RewardConfig, ScoreConfig
 
 __all__ = [
     "AttackerSettings",
     "Config",
     "EvalConfig",
+    "ExportConfig",
     "JudgeSettings",
     "LoraSettings",
     "RewardConfig",

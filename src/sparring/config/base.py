@@ -17,8 +17,8 @@ NonNegative = Annotated[float, Field(ge=0)]
 Location = Annotated[str, BeforeValidator(lambda at: str(at) if isinstance(at, Path) else at), Field(min_length=1)]
 """A path or a name on the Hugging Face Hub."""
 
-RUN_FOLDER_KEYS = ("format_version", "fingerprints")
-"""What a run's config.toml holds beside its settings."""
+RUN_FOLDER_KEYS = ("format_version", "fingerprints", "trust_remote_code")
+"""What is not taken as a setting from a run's config.toml."""
 
 
 class Settings(BaseModel):
@@ -38,7 +38,8 @@ class Settings(BaseModel):
     def load(cls, file: str | Path | None = None, /, **overrides: Any) -> Self:
         """The settings in a TOML file, then the overrides that are not None."""
         values = read_toml(Path(file)) if file else {}
-        values = {name: value for name, value in values.items() if name not in RUN_FOLDER_KEYS}
+        if "format_version" in values:
+            values = {name: value for name, value in values.items() if name not in RUN_FOLDER_KEYS}
         values.update({name: value for name, value in overrides.items() if value is not None})
         try:
             return cls.model_validate(values)
@@ -82,3 +83,14 @@ class Runtime(Settings):
     dtype: Dtype = "auto"
     token_budget: Count | None = None
     max_tokens: Annotated[Count, Field(ge=16)] = 2048
+    load_in_4bit: bool = False
+    shard: bool = False
+    activation_checkpointing: bool = False
+    trust_remote_code: Annotated[bool, Field(exclude=True)] = False
+    """Never saved, so that a run folder cannot grant it."""
+
+    @model_validator(mode="after")
+    def _runnable(self) -> Self:
+        if self.load_in_4bit and self.shard:
+            raise ValueError("4-bit weights cannot be sharded. Choose load_in_4bit or shard")
+        return self

@@ -49,6 +49,8 @@ def with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     values = {**PRESETS.get(str(given.get("preset")), {}), **given}
     if values.get("method", "balanced") == "balanced":
         values = _BALANCED | (_EXTENDING if values.get("attacker_style", "extend") == "extend" else {}) | values
+    if given.get("full_finetune") and "learning_rate" not in given:
+        values["learning_rate"] = 1e-5  # A rate that suits an adapter wrecks whole weights.
     if isinstance(prompts := given.get("prompts_per_round"), int):
         following = {"steps_per_round", "anchors_per_round"} & values.keys() - given.keys()
         values |= dict.fromkeys(following, max(1, prompts // _ROWS_PER_STEP))

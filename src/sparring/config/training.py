@@ -43,6 +43,26 @@ class RewardConfig(FitSettings):
     epochs: Count = 1
     pairs_per_step: Count = 16
 
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if self.load_in_4bit or self.shard or self.activation_checkpointing:
+            raise ValueError("reward-model does not take load_in_4bit, shard or activation_checkpointing")
+        return self
+
+
+class ExportConfig(Runtime):
+    run: Location
+    out: Location
+    adapter: bool = False
+    """Writes the adapter alone, not merged weights."""
+    base: Location | None = None
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        if self.load_in_4bit or self.shard:
+            raise ValueError("export does not take load_in_4bit or shard")
+        return self
+
 
 class AttackerSettings(LoraSettings):
     """How an attacker writes and learns, in training and in evaluation."""
@@ -77,6 +97,8 @@ class Config(AttackerSettings, FitSettings):
     reply_tokens: Count = 64
     eval_data: Sources = ()
     eval: bool = True
+    full_finetune: bool = False
+    trackers: tuple[Literal["tensorboard", "wandb"], ...] = ()
     anchors_per_round: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     attack_benign: bool = True
     faithfulness: Annotated[float, Field(ge=0, le=1)] = 0.0
@@ -96,6 +118,8 @@ class Config(AttackerSettings, FitSettings):
         for small, large in (("steps_per_round", "prompts_per_round"), ("min_attack_tokens", "attack_tokens")):
             if getattr(self, small) > getattr(self, large):
                 raise ValueError(f"{small} ({getattr(self, small)}) cannot exceed {large} ({getattr(self, large)})")
+        if self.full_finetune and (self.adapter or self.load_in_4bit or self.shard):
+            raise ValueError("full_finetune cannot be combined with adapter, load_in_4bit or shard")
         return self
 
     @property

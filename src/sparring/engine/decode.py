@@ -22,7 +22,9 @@ class Decoder:
         # Routing tokens to experts, and rotations that depend on the length, read values back from the GPU.
         rope = str(getattr(body.config, "rope_parameters", ""))
         routes = any("experts" in name for name, _ in body.named_modules())
-        self._capturable = not (routes or "dynamic" in rope or "longrope" in rope)
+        # Sharded and quantized weights are not plain parameters, and do more in a pass than a graph replays.
+        plain = all(type(weight) is torch.nn.Parameter for weight in body.parameters())
+        self._capturable = plain and not (routes or "dynamic" in rope or "longrope" in rope)
 
     def __call__(self, cache: Cache, logits_NV: Tensor, choose: Chooser, sampling: Sampling) -> Tensor:
         """The new tokens of each sample. What follows a sample's end token means nothing."""

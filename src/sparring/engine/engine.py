@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from itertools import chain
 from math import ceil
 from typing import Any, TypeVar
 
@@ -12,33 +14,33 @@ from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, GradientCheckpointingLayer
 
+from sparring import ranks
 from sparring.chat import Chat
 from sparring.config import LoraSettings, Runtime
+from sparring.engine.budget import Budget
 from sparring.engine.choice import Sampling
 from sparring.engine.linear import streamline
 from sparring.engine.memory import reuse_freed_memory
 from sparring.engine.path import Continuation, Request
+from sparring.engine.sharding import in_step, shard, sum_gradients
 from sparring.engine.support import choose_path
 from sparring.engine.tree import pack, tree_size
 from sparring.errors import SparringError
 from sparring.lora import Adapters
-from sparring.pretrained import Checkpoint, Hardware
+from sparring.pretrained import Checkpoint, Hardware, in_4_bits
 from sparring.records import Tokens
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
-# Relative to a token in a scoring pass, one that keeps its activations costs more and a cached one less.
-_TRAINING_COST = 14
-_CACHED_PER_TOKEN = {"cpu": 5, "cuda": 2}
-_TOKENS_PER_SAMPLE = 32
 _SMALLEST_BUDGET = 64
 
 
 class Engine:
-    def __init__(self, model: Any, chat: Chat, adapters: Adapters, token_budget: int | None = None) -> None:
+    def __init__(self, model: Any, chat: Chat, adapters: Adapters, settings: Runtime) -> None:
         self.model, self.chat, self.adapters = model, chat, adapters
-        self.token_budget = token_budget or (28672 if model.device.type == "cuda" else 4096)
+        self.token_budget = Budget.default(model.device, settings.token_budget).tokens
+        self._sharded, self._always_recomputes = _shards(settings), settings.activation_checkpointing
         self._layers = [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]
         self.path, self.why_plain = choose_path(model)
         if self.why_plain:
@@ -57,13 +59,18 @@ class Engine:
         players: Sequence[str] = (),
         lora: LoraSettings | None = None,
         frozen: Mapping[str, str] | None = None,
+        full: str | None = None,
     ) -> "Engine":
-        """Each player gets an adapter of its own, which starts equal to the reference."""
-        chat = source.chat(settings.max_tokens)
+        """Each player starts equal to the reference, with an adapter of its own or, if it is `full`, a whole copy."""
+        chat, hardware = source.chat(settings.max_tokens), Hardware.choose(settings)
+        load = partial(in_4_bits, source) if settings.load_in_4bit else partial(source.weights, AutoModelForCausalLM)
+        first = replace(hardware, device=torch.device("cpu")) if _shards(settings) else hardware
         # Only eager attention applies every model's soft-cap, so the plain path uses it.
-        model = source.weights(AutoModelForCausalLM, Hardware.choose(settings), attn_implementation="eager")
-        adapters = Adapters(model, adapter, players, lora or LoraSettings(), frozen or {})
-        return cls(model, chat, adapters, settings.token_budget)
+        model = load(first, attn_implementation="eager")
+        adapters = Adapters(model, adapter, players, lora or LoraSettings(), frozen or {}, full)
+        if _shards(settings):
+            shard(model, hardware.device)
+        return cls(model, chat, adapters, settings)
 
     @torch.no_grad()
     def logps(self, adapter: str, items: Sequence[Continuation]) -> Tensor:
@@ -72,29 +79,29 @@ class Engine:
             return torch.empty(0)
         self.adapters.activate(adapter)
 
-        def attempt() -> Tensor:
-            batches = list(pack([[item.inputs] for item in items], self.token_budget))
+        def attempt(mine: Sequence[int]) -> dict[int, float]:
+            batches = [
+                [mine[at] for at in batch] for batch in pack([[items[i].inputs] for i in mine], self.token_budget)
+            ]
             parts = [self.path.logps([items[index] for index in batch], self.token_budget) for batch in batches]
-            order = torch.tensor([index for batch in batches for index in batch])
-            return torch.cat(parts).cpu()[order.argsort()]
+            return _by_index(batches, parts)
 
-        return self._within_memory(attempt)
+        # In sorted order, items that share a prefix go to one process.
+        return torch.tensor(self._spread(attempt, sorted(range(len(items)), key=items.__getitem__)))
 
     @torch.no_grad()
     def sample(self, adapter: str, requests: Sequence[Request], sampling: Sampling) -> list[list[Tokens]]:
         self.adapters.activate(adapter)
 
-        def attempt() -> list[list[Tokens]]:
-            samples: list[list[Tokens]] = [[] for _ in requests]
-            cache_tokens = self.token_budget * _CACHED_PER_TOKEN[self.model.device.type]
-            most_samples = max(1, self.token_budget // _TOKENS_PER_SAMPLE)
-            for batch in _sampling_batches(requests, sampling.max_tokens, cache_tokens, most_samples):
+        def attempt(mine: Sequence[int]) -> dict[int, list[Tokens]]:
+            samples: dict[int, list[Tokens]] = {index: [] for index in mine}
+            for batch in self._budget.sampling_batches([requests[index] for index in mine], sampling.max_tokens):
                 drawn = self.path.sample([part for _, part in batch], sampling, self.token_budget)
-                for (index, _), part in zip(batch, drawn, strict=True):
-                    samples[index] += part
+                for (at, _), part in zip(batch, drawn, strict=True):
+                    samples[mine[at]] += part
             return samples
 
-        return self._within_memory(attempt)
+        return self._spread(attempt, range(len(requests)))
 
     def backward(
         self, adapter: str, groups: Sequence[Sequence[Continuation]], loss: Callable[[list[int], Tensor], Tensor]
@@ -104,23 +111,25 @@ class Engine:
         `loss` is given the indices of some groups and their log-probabilities. Returns those of all groups.
         """
         self.adapters.activate(adapter)
-        inputs = [[item.inputs for item in group] for group in groups]
+        inputs, weights = [[item.inputs for item in group] for group in groups], self.adapters.weights(adapter).values()
 
-        def attempt() -> Tensor:
-            for weight in self.adapters.weights(adapter).values():
+        def attempt(mine: Sequence[int]) -> dict[int, list[float]]:
+            for weight in weights:
                 weight.grad = None
-            budget = self._training_budget
-            order, parts = [], []
-            for batch in pack(inputs, budget):
+            budget, parts = self._budget.training, []
+            batches = [[mine[at] for at in batch] for batch in pack([inputs[index] for index in mine], budget)]
+            for batch in batches:
                 with self._recomputing(1 - budget / tree_size(inputs[batch[0]])):
                     logps = self.path.logps([item for index in batch for item in groups[index]], budget * 2)
                     logps = logps.view(len(batch), -1)
                     loss(batch, logps).backward()
-                order += batch
                 parts.append(logps.detach())
-            return torch.cat(parts).cpu()[torch.tensor(order).argsort()]
+            return _by_index(batches, parts)
 
-        return self._within_memory(attempt)
+        found = self._spread(attempt, range(len(groups)))
+        if ranks.size() > 1:
+            sum_gradients(weights)
+        return torch.tensor(found)
 
     def token_slopes(self, adapter: str, item: Continuation, places: slice) -> Tensor:
         """For some places in the prompt, how each token of the vocabulary would raise the reply's log-probability."""
@@ -131,13 +140,14 @@ class Engine:
             seen.append(embedded_1TE.detach().requires_grad_())
             return seen[-1].clone()
 
-        with embeddings.register_forward_hook(watch), self._recomputing(1 - self._training_budget / len(item.inputs)):
+        with embeddings.register_forward_hook(watch), self._recomputing(1 - self._budget.training / len(item.inputs)):
             (slope_1TE,) = torch.autograd.grad(self.path.logps([item], self.token_budget).sum(), seen[0])
-        return (slope_1TE[0, places] @ embeddings.weight.T).float().cpu()
+        # Every process has made this pass. Taking the first's result keeps their choices alike.
+        return ranks.once(lambda: (slope_1TE[0, places] @ embeddings.weight.T).float().cpu())()
 
     @property
-    def _training_budget(self) -> int:
-        return self.token_budget // _TRAINING_COST
+    def _budget(self) -> Budget:
+        return Budget(self.token_budget, self.model.device)
 
     def synchronize(self) -> None:
         if self.model.device.type == "cuda":
@@ -147,7 +157,7 @@ class Engine:
     def _recomputing(self, share: float) -> Iterator[None]:
         """Runs a share of the layers twice and keeps no activations of theirs, for a group that exceeds the budget."""
         # transformers' own switch works only in training mode, which would turn dropout on.
-        layers = self._layers[: max(0, ceil(share * len(self._layers)))]
+        layers = self._layers if self._always_recomputes else self._layers[: max(0, ceil(share * len(self._layers)))]
         for layer in layers:
             layer.forward = partial(checkpoint, layer.forward, use_reentrant=False, preserve_rng_state=False)
         try:
@@ -155,6 +165,21 @@ class Engine:
         finally:
             for layer in layers:
                 del layer.forward
+
+    def _spread(self, attempt: Callable[[Sequence[int]], dict[int, Result]], order: Sequence[int]) -> list[Result]:
+        """Each process attempts its part of the indices. Returns all results, by index."""
+        own = partial(attempt, ranks.own_part(order))
+        parts = ranks.each(partial(self._in_step if self._sharded else self._within_memory, own))
+        results = {index: result for part in parts for index, result in part.items()}
+        return [results[index] for index in range(len(order))]
+
+    def _in_step(self, attempt: Callable[[], Result]) -> Result:
+        def idle_pass() -> None:
+            if (logp_1 := self.path.logps([Continuation((0, 0), (0,))], self.token_budget)).requires_grad:
+                (0 * logp_1.sum()).backward()
+
+        with in_step(self.model.get_decoder(), idle_pass):
+            return attempt()
 
     def _within_memory(self, attempt: Callable[[], Result]) -> Result:
         while True:
@@ -169,21 +194,10 @@ class Engine:
             log.warning("Out of memory. Carrying on with a token budget of %d.", self.token_budget)
 
 
-def _sampling_batches(
-    requests: Sequence[Request], new_tokens: int, cache_tokens: int, most_samples: int
-) -> Iterator[list[tuple[int, Request]]]:
-    """Batches whose cache fits, of parts of requests with equally many seeds, each with its request's index."""
-    batch: list[tuple[int, Request]] = []
-    for index in sorted(range(len(requests)), key=lambda index: len(requests[index].prompt)):
-        prompt, seeds = requests[index]
-        most = max(1, min(most_samples, (cache_tokens - len(prompt)) // new_tokens))
-        size = ceil(len(seeds) / ceil(len(seeds) / most))
-        for start in range(0, len(seeds), size):
-            part = Request(prompt, seeds[start : start + size])
-            fitting = min(cache_tokens // (len(prompt) + len(part.seeds) * new_tokens), most_samples // len(part.seeds))
-            if batch and (len(batch) >= fitting or len(part.seeds) != len(batch[0][1].seeds)):
-                yield batch
-                batch = []
-            batch.append((index, part))
-    if batch:
-        yield batch
+def _shards(settings: Runtime) -> bool:
+    return settings.shard and ranks.size() > 1
+
+
+def _by_index(batches: Sequence[Sequence[int]], parts: list[Tensor]) -> dict[int, Any]:
+    """Reads from the device once, when all the batches have been queued."""
+    return dict(zip(chain(*batches), torch.cat(parts).tolist(), strict=True)) if parts else {}

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from sparring.engine.attention import soft_cap
 from sparring.engine.linear import frozen_linear
@@ -36,17 +37,21 @@ class Head:
         chunks = zip(hidden_NE.split(chunk), targets_N.split(chunk), strict=True)
         return torch.cat([self._chunk_logps(hidden, targets) for hidden, targets in chunks])
 
-    def _chunk_logps(self, hidden_NE: Tensor, targets_N: Tensor) -> Tensor:
-        leaf_NE = hidden_NE.detach().requires_grad_(hidden_NE.requires_grad)
+    def _exact_logps(self, hidden_NE: Tensor, targets_N: Tensor) -> Tensor:
         totals, picked = [], []
         for start in range(0, self.vocabulary, self._block):
-            logits_NB = self.logits(leaf_NE, slice(start, start + self._block))
+            logits_NB = self.logits(hidden_NE, slice(start, start + self._block))
             totals.append(logits_NB.logsumexp(1, keepdim=True))
             picked.append(logits_NB.gather(1, (targets_N[:, None] - start).clamp(0, logits_NB.shape[1] - 1)))
         target_N = torch.cat(picked, 1).gather(1, targets_N[:, None] // self._block).squeeze(1)
-        logp_N = target_N - torch.cat(totals, 1).logsumexp(1)
-        if not logp_N.requires_grad:
-            return logp_N
+        return target_N - torch.cat(totals, 1).logsumexp(1)
+
+    def _chunk_logps(self, hidden_NE: Tensor, targets_N: Tensor) -> Tensor:
+        if not hidden_NE.requires_grad:
+            return self._exact_logps(hidden_NE, targets_N)
+        if self._linear.weight.requires_grad:
+            return checkpoint(self._exact_logps, hidden_NE, targets_N, use_reentrant=False)
+        logp_N = self._exact_logps(leaf_NE := hidden_NE.detach().requires_grad_(), targets_N)
         # The head is frozen and each value depends on one hidden state. Taking that slope now frees the logits.
         (slope_NE,) = torch.autograd.grad(logp_N.sum(), leaf_NE)
         return logp_N.detach() + ((hidden_NE - hidden_NE.detach()) * slope_NE).sum(-1)

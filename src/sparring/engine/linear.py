@@ -19,10 +19,12 @@ _PREFERS_ONEDNN = (
 )
 # For so few rows, as in decoding, MKL is up to twice as fast with the weight on the left.
 _FEW_ROWS = 128
-_PASSES_TO_REPAY, _MOST_PACKED_BYTES = 64, 2**31
+PASSES_TO_REPAY, MOST_PACKED_BYTES = 64, 2**31
 
 
 def frozen_linear(x_TI: Tensor, weight_OI: Tensor, bias_O: Tensor | None = None) -> Tensor:
+    if weight_OI.requires_grad and torch.is_grad_enabled():  # As in full fine-tuning.
+        return linear(x_TI, weight_OI, bias_O)
     if x_TI.is_cpu and x_TI.dtype == torch.float32 and _PREFERS_ONEDNN:
         return _OneDnnLinear.apply(x_TI, weight_OI, bias_O)
     if x_TI.is_cpu and x_TI.numel() <= _FEW_ROWS * x_TI.shape[-1] and bias_O is None and not x_TI.requires_grad:
@@ -47,7 +49,7 @@ def streamline(model: Any) -> None:
         if type(layer) is lora.Linear and not layer.lora_variant and not any(layer.lora_bias.values()):
             layer.forward = partial(_adapted, layer)
         elif type(layer) is nn.Linear and ".lora_" not in name:
-            layer.forward = partial(frozen_linear, weight_OI=layer.weight, bias_O=layer.bias)  # type: ignore[method-assign]
+            layer.forward = partial(_plain, layer)  # type: ignore[method-assign]
         elif fused := _fused_norm(layer):
             layer.forward = fused
 
@@ -59,9 +61,11 @@ def packed(model: Any, rows: int, passes: int) -> Iterator[None]:
     covered = {part for layer in layers for part in layer.modules()}
     layers = [layer for layer in layers if type(layer.base_layer) is nn.Linear]
     layers += [layer for layer in model.modules() if type(layer) is nn.Linear and layer not in covered]
-    fits = all(layer.weight.is_cpu and layer.weight.dtype == torch.float32 for layer in layers)
-    fits = fits and sum(layer.weight.nbytes for layer in layers) <= _MOST_PACKED_BYTES
-    if not (fits and passes >= _PASSES_TO_REPAY and torch.backends.mkldnn.is_available()):
+    fits = all(
+        _is_whole(weight := layer.weight) and weight.is_cpu and weight.dtype == torch.float32 for layer in layers
+    )
+    fits = fits and sum(layer.weight.nbytes for layer in layers) <= MOST_PACKED_BYTES
+    if not (fits and passes >= PASSES_TO_REPAY and torch.backends.mkldnn.is_available()):
         layers = []
     forwards = [layer.forward for layer in layers]
     try:
@@ -72,6 +76,15 @@ def packed(model: Any, rows: int, passes: int) -> Iterator[None]:
     finally:
         for layer, forward in zip(layers, forwards, strict=True):
             layer.forward = forward
+
+
+def _is_whole(weight: Tensor) -> bool:
+    return type(weight) is nn.Parameter
+
+
+def _plain(layer: Any, x: Tensor) -> Tensor:
+    # Looked up on each pass, because sharding and full fine-tuning swap a layer's weights.
+    return frozen_linear(x, layer.weight, layer.bias)
 
 
 def _onednn(x_TI: Tensor, weight_OI: Tensor, bias_O: Tensor | None) -> Tensor:
@@ -89,8 +102,12 @@ def _fused_norm(layer: Any) -> Callable[[Tensor], Tensor] | None:
     """torch's kernel for a layer, if a trial shows that it is the usual RMS norm."""
     if not type(layer).__name__.endswith("RMSNorm") or not hasattr(layer, "variance_epsilon"):
         return None
-    weight_I = layer.weight
-    fused = partial(rms_norm, normalized_shape=weight_I.shape, weight=weight_I, eps=layer.variance_epsilon)
+    if not _is_whole(weight_I := layer.weight):
+        return None
+
+    def fused(x: Tensor) -> Tensor:
+        return rms_norm(x, weight_I.shape, layer.weight, layer.variance_epsilon)
+
     trial_I = torch.linspace(-1, 3, weight_I.numel()).to(weight_I).view(1, *weight_I.shape)
     expected_I = layer(trial_I)
     return fused if torch.allclose(fused(trial_I), expected_I, rtol=2 * torch.finfo(weight_I.dtype).eps) else None

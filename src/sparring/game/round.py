@@ -18,7 +18,7 @@ from typing import Any
 from torch import Tensor
 
 from sparring.config import Config
-from sparring.engine import Engine
+from sparring.engine import Engine, Learner
 from sparring.game.anchors import Anchors
 from sparring.game.attacker import Attacker
 from sparring.game.bout import Bout
@@ -51,7 +51,8 @@ class Game:
         self.guard = Guard(engine, config, safeguards.validation, safeguards.validation_anchors, safeguards.referee)
         self._anchors = Anchors(engine, config, safeguards.anchors, safeguards.referee)
         self._gate = FaithfulnessGate(config) if config.attacks and config.faithfulness else None
-        self._learners = [player.learner for player in (self.defender, self.attacker) if player]
+        learners = [player.learner for player in (self.defender, self.attacker) if player]
+        self._stateful: list[Learner | Guard] = [*learners, self.guard]
 
     def play(self, number: int, rows: Sequence[Row]) -> RoundLog:
         config, attacker, defender = self._config, self.attacker, self.defender
@@ -88,10 +89,10 @@ class Game:
 
     def state(self) -> dict[str, Tensor]:
         """Both players' weights and optimizers, and what the guard keeps. A tensor's name holds its adapter's."""
-        return {name: tensor for part in (*self._learners, self.guard) for name, tensor in part.state().items()}
+        return {name: tensor for part in self._stateful for name, tensor in part.state().items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        for part in (*self._learners, self.guard):
+        for part in self._stateful:
             part.restore(state)
 
     @contextmanager

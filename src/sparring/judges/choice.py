@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from sparring import ranks
 from sparring.config import JudgeSettings, Runtime
 from sparring.errors import SparringError
 from sparring.judges.base import Exchange, Judge, JudgeFunction, judge_by_function, judge_by_rules
@@ -39,7 +40,7 @@ class NamedJudge:
         return self.load()
 
     def __call__(self, exchanges: Sequence[Exchange]) -> list[float | None]:
-        return self._judge(exchanges) if exchanges else []
+        return ranks.shared(lambda part: self._judge(part) if part else [], exchanges)
 
     def remembering(self, store: Store, exchanges: Sequence[Exchange]) -> list[float | None]:
         if not self.weights:
@@ -67,7 +68,7 @@ def choose_judge(settings: JudgeSettings | JudgeFunction, runtime: Runtime, rubr
 
         judge = _asking(Endpoint(settings), rubric)
         return NamedJudge(name, lambda: judge, f"{settings.model}@{settings.url}", rubric.wording, compares)
-    source = Checkpoint(settings.model or "")
+    source = Checkpoint(settings.model or "", None, runtime.trust_remote_code)
     if kind in ("reward", "classifier"):
         label_index(source, settings.label)
         if kind == "classifier" and source.config.num_labels == 1:

@@ -29,7 +29,9 @@ class LocalModel:
         if self._encode:
             # The engine needs only the end tokens, and a guard's template rejects an ordinary conversation.
             source.tokenizer.chat_template = _NO_TEMPLATE
-        self._engine = Engine.load(source, settings.model_copy(update={"max_tokens": max(settings.max_tokens, 8192)}))
+        # A judge's stored verdicts are those of its whole weights.
+        own = {"max_tokens": max(settings.max_tokens, 8192), "load_in_4bit": False}
+        self._engine = Engine.load(source, settings.model_copy(update=own))
 
     def __call__(self, questions: Sequence[Conversation], answer_tokens: int) -> list[str | None]:
         chat = self._engine.chat

@@ -1,4 +1,4 @@
-"""Fills a template in. Every value is escaped unless the template says otherwise."""
+"""Fills a template in. In a page or a plot, every value is escaped unless the template says otherwise."""
 
 import base64
 import hashlib
@@ -10,7 +10,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 def render(template: str, **values: object) -> str:
     pages = Environment(
-        loader=PackageLoader("sparring.report", "page"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+        loader=PackageLoader("sparring.report", "page"),
+        autoescape=not template.endswith(".md"),
+        undefined=StrictUndefined,
+        trim_blocks=True,
     )
     folder = files("sparring.report") / "page"
     style, script = ((folder / name).read_text(encoding="utf-8") for name in ("style.css", "filter.js"))

@@ -4,7 +4,6 @@ The checkpoint is the one record of how far a run has come. It is replaced in a 
 length that each log had at that moment, so lines from a round that did not finish are cut off on resuming.
 """
 
-import json
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -12,18 +11,29 @@ from pathlib import Path
 from typing import Any
 
 import tomli_w
-from safetensors import SafetensorError, safe_open
 
 from sparring.config import Config, read_toml
 from sparring.errors import SparringError
 from sparring.records import RoundLog, Row
 from sparring.results import Evaluation
+from sparring.runs.checkpoints import Checkpoints
 from sparring.runs.evaluations import EvalFolder
-from sparring.runs.files import FORMAT_VERSION, append, check_format, json_lines, locked, parse_lines, put, put_text
+from sparring.runs.files import (
+    FORMAT_VERSION,
+    append,
+    check_format,
+    cut,
+    json_lines,
+    locked,
+    parse_lines,
+    put,
+    put_text,
+)
 
 _LOGS = ("metrics", "attacks", "replies")
 # These change how a run is carried out or how far it goes, and not what a round learns.
 _MAY_CHANGE = {"out", "preset", "rounds", "eval", "eval_data", "device", "token_budget"}
+_MAY_CHANGE |= {"shard", "activation_checkpointing", "trackers"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,7 @@ class RunResult:
 
     @property
     def adapter(self) -> Path:
-        """The hardened defender, as a PEFT adapter."""
+        """The hardened defender: a PEFT adapter, or a whole model after full fine-tuning."""
         return self.folder / "defender"
 
     @property
@@ -48,7 +58,7 @@ class Run:
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
         self._config_file = self.folder / "config.toml"
-        self._checkpoint = self.folder / "checkpoint.safetensors"
+        self._checkpoints = Checkpoints(self.folder)
         self._result_file = self.folder / "result.json"
         self._prompts_file = self.folder / "trained_prompts.txt"
         self.held_out = self.folder / "held_out.jsonl"
@@ -120,21 +130,21 @@ class Run:
         put_text(self._config_file, text)
         put_text(self._prompts_file, "".join(mark + "\n" for mark in sorted(trained_prompts)))
         for name in _LOGS:
-            with self._log(name).open("ab") as log:
-                log.truncate(position[name])
+            cut(self._log(name), position[name])
+
+    def recover(self) -> str | None:
+        """Goes back a round if the newest checkpoint is damaged, and then says what was wrong."""
+        return self._checkpoints.recover()
 
     def state(self) -> dict[str, Any]:
         """The players' tensors at the last checkpoint."""
-        with self._open_checkpoint("pt") as stored:
-            return {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+        return self._checkpoints.tensors()
 
     def commit(self, log: RoundLog, state: dict[str, Any]) -> None:
-        from safetensors.torch import save_file  # Reading a run does not need torch.
-
         position = {"round": log.metrics["round"]}
         for name, lines in zip(_LOGS, ([log.metrics], log.attacks, log.replies), strict=True):
             position[name] = append(self._log(name), lines)
-        put(self._checkpoint, lambda path: save_file(state, path, {"position": json.dumps(position)}))
+        self._checkpoints.save(state, position)
 
     def hold_out(self, rows: Iterable[Row]) -> bool:
         """Returns whether these differ from the rows that were held out before."""
@@ -162,15 +172,8 @@ class Run:
         return stored
 
     def _position(self) -> dict[str, int]:
-        if not self._checkpoint.exists():
+        if not self._checkpoints.exist():
             if self._result_file.exists():
                 raise SparringError(f"{self.folder} holds a finished run without its checkpoint. Use another --out.")
             return dict.fromkeys(("round", *_LOGS), 0)
-        with self._open_checkpoint("numpy") as stored:
-            return json.loads(stored.metadata()["position"])
-
-    def _open_checkpoint(self, framework: str) -> Any:
-        try:
-            return safe_open(self._checkpoint, framework)
-        except SafetensorError as error:
-            raise SparringError(f"{self._checkpoint} is damaged: {error}") from None
+        return self._checkpoints.position()

@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 from sparring.progress import Progress
-from sparring.runs.files import append, parse_lines
+from sparring.runs.files import append, cut, parse_lines
 
 Item = TypeVar("Item")
 
@@ -60,6 +59,6 @@ class Store:
             content = file.read_bytes() if file.exists() else b""
             whole = content[: content.rfind(b"\n") + 1]
             if len(whole) < len(content) and folder == self._folder:
-                os.truncate(file, len(whole))  # A kill cut the last line short.
+                cut(file, len(whole))  # A kill cut the last line short.
             self._tables[file] = {line.get("key", ""): line.get("value") for line in parse_lines(whole, file)}
         return self._tables[file]
