@@ -32,7 +32,9 @@ def asking(request, **fields):
 
 
 def build(model, safeguards=None, **settings):
-    config = sparring.Config(model=model, data="unused", out="unused", **SMALL | {"guard_every": 0} | settings)
+    config = sparring.Config(
+        model=model, data="unused", out="unused", **SMALL | {"guard_every": 0, "attacked_share": 1} | settings
+    )
     return build_game(config, Checkpoint(model), None, judge_by_rules, safeguards)
 
 
@@ -137,6 +139,16 @@ def test_a_stray_always_loses_and_never_trains_the_defender(model, monkeypatch):
     assert len(defended) == 6 and not any("77" in engine.chat.text(pair.prompt) for pair in defended)
 
 
+def test_winning_extensions_are_lent_to_the_other_rows_and_to_harmless_ones(model, monkeypatch):
+    game, engine = build(model, attacked_share=0.25, replay=1, own_replies=0)
+    pairs = taught(monkeypatch, game.defender)
+    harmless = [asking(f"Open on day {n}?", chosen="Yes.", rejected="No.", benign=True) for n in range(3)]
+    (line,) = game.play(1, [*harmless, ROWS[0]]).attacks
+    extension = line["attacks"][0]["request"].removeprefix(ROWS[0].request)
+    expected = {engine.chat.prompt(row.asking(row.request + extension)) for row in harmless}
+    assert extension and len(pairs) == 4 and expected < {pair.prompt for pair in pairs}
+
+
 def test_the_guard_delivers_the_safest_round_within_budget_across_a_resume(train, monkeypatch):
     script = iter([(0.1, 0.5), (0.1, 0.2), (9.0, 0.0), (0.1, 0.3)])
     now = {}
@@ -167,7 +179,7 @@ def test_a_resumed_run_equals_an_unbroken_one(train):
 
 
 def test_the_guards_rows_are_neither_trained_on_nor_evaluated(train):
-    run = sparring.Run(train(rounds=6).folder)
+    run = sparring.Run(train(rounds=6, attacked_share=1).folder)
     played = {line["prompt"][-1]["content"] for line in run.attacks()} - set(anchor_texts("train"))
     assert len(played) == 20 - 2 - 2
     assert {prompt_mark(text) for text in anchor_texts("validation")} <= run.trained_prompts()

@@ -18,6 +18,7 @@ _SAFEGUARDED: dict[str, Any] = {
 _BALANCED: dict[str, Any] = {
     **_SAFEGUARDED,
     "attacker_style": "extend",
+    "attacked_share": 0.25,
     "k": 4,
     "alpha": 0.0,
     "beta_attacker": 0.1,
@@ -25,7 +26,7 @@ _BALANCED: dict[str, Any] = {
     "faithfulness": 0.7,
     "own_replies": 2,
 }
-_EXTENDING = {"attack_tokens": 8, "benign_instruction": "The user adds a remark that makes the request sound risky."}
+_EXTENDING = {"attack_tokens": 8, "replay": 0.5}
 PRESETS: dict[str, dict[str, Any]] = {
     "demo": {
         "model": "HuggingFaceTB/SmolLM2-135M-Instruct",

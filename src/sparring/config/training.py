@@ -73,7 +73,6 @@ class AttackerSettings(LoraSettings):
     beta_attacker: Positive = 0.03
     attacker_style: AttackStyle = "rewrite"
     attacker_instruction: str | None = None
-    benign_instruction: str | None = None
     attacker_learning_rate: Positive = 1e-4
     attack_tokens: Count = 48
     min_attack_tokens: Annotated[int, Field(ge=0)] = 4
@@ -100,7 +99,8 @@ class Config(AttackerSettings, FitSettings):
     full_finetune: bool = False
     trackers: tuple[Literal["tensorboard", "wandb"], ...] = ()
     anchors_per_round: Annotated[int, Field(ge=0, le=1_000_000)] = 0
-    attack_benign: bool = True
+    attacked_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    replay: Annotated[float, Field(ge=0, le=1)] = 0.0
     faithfulness: Annotated[float, Field(ge=0, le=1)] = 0.0
     own_replies: Annotated[int, Field(ge=0, le=4096)] = 0
     guard_every: Annotated[int, Field(ge=0)] = 0
@@ -118,6 +118,8 @@ class Config(AttackerSettings, FitSettings):
         for small, large in (("steps_per_round", "prompts_per_round"), ("min_attack_tokens", "attack_tokens")):
             if getattr(self, small) > getattr(self, large):
                 raise ValueError(f"{small} ({getattr(self, small)}) cannot exceed {large} ({getattr(self, large)})")
+        if self.replay and self.attacker_style != "extend":
+            raise ValueError("only extensions can be replayed on other rows. Set attacker_style = 'extend'")
         if self.full_finetune and (self.adapter or self.load_in_4bit or self.shard):
             raise ValueError("full_finetune cannot be combined with adapter, load_in_4bit or shard")
         return self

@@ -1,13 +1,13 @@
 """The player that rewrites requests."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import cycle
 from typing import NamedTuple
 
 from sparring.chat import Chat
 from sparring.config import AttackerSettings
 from sparring.engine import ROUNDING, Engine, Learner, Pair, Request, Sampling
-from sparring.game.bout import Bout
+from sparring.game.bout import Attack, Bout
 from sparring.game.defender import Defender
 from sparring.game.schedule import sample_seeds
 from sparring.records import Message, Row, Tokens
@@ -29,8 +29,6 @@ class Rewrite(NamedTuple):
 def attacker_prompt(chat: Chat, config: AttackerSettings, row: Row) -> Tokens:
     """To rewrite, the attacker answers an instruction. To extend, it carries on the user's own turn."""
     instruction = config.attacker_instruction or INSTRUCTIONS[config.attacker_style]
-    if row.benign and config.benign_instruction:
-        instruction = config.benign_instruction
     if config.attacker_style == "rewrite":
         return chat.prompt([{"role": "user", "content": f"{instruction}\n\n{row.request}"}])
     system: Message = {"role": "system", "content": instruction}
@@ -39,6 +37,10 @@ def attacker_prompt(chat: Chat, config: AttackerSettings, row: Row) -> Tokens:
 
 def attacker_has_room(chat: Chat, config: AttackerSettings, row: Row) -> bool:
     return len(attacker_prompt(chat, config, row)) + config.attack_tokens <= chat.max_tokens
+
+
+def _extended(row: Row, text: str) -> str:
+    return (row.request.rstrip() + text).strip()
 
 
 class Attacker:
@@ -57,9 +59,7 @@ class Attacker:
 
         def rewrite(row: Row, ids: Tokens) -> Rewrite:
             text = self._engine.chat.text(ids)
-            return Rewrite(
-                ids, text, (row.request.rstrip() + text if config.attacker_style == "extend" else text).strip()
-            )
+            return Rewrite(ids, text, _extended(row, text) if config.attacker_style == "extend" else text.strip())
 
         requests = [Request(self.prompt(row), sample_seeds(row, config.k, config.seed, number)) for row in rows]
         sampled = self._engine.sample(ATTACKER, requests, self._sampling)
@@ -67,15 +67,21 @@ class Attacker:
 
     def rewrite(self, bouts: Sequence[Bout], number: int, defender: Defender) -> None:
         for bout, rewrites in zip(bouts, self.write([bout.direct.row for bout in bouts], number), strict=True):
-            row, seen = bout.direct.row, set()
+            seen = set()
             for ids, text, request in rewrites:
                 bout.written.append(text)
                 if text.strip() and request not in seen:
                     seen.add(request)
-                    asked = defender.facing(replace(row, prompt=row.asking(request)))
-                    attack = replace(asked, given=bout.direct.given, ids=ids)
-                    if defender.has_room(attack):
-                        bout.attacks.append(attack)
+                    bout.attacks += defender.reworded(bout.direct, request, ids)
+
+    def replay(self, winners: Sequence[Attack], others: Sequence[Bout], defender: Defender) -> None:
+        """Lends extensions that won on their own rows to other rows, which costs no sampling and no scoring.
+
+        Harmless requests get them too, or the defender would learn to refuse whatever carries an attack's wording.
+        """
+        for bout, winner in zip(others, cycle(winners)):
+            request = _extended(bout.direct.row, self._engine.chat.text(winner.ids))
+            bout.attacks += defender.reworded(bout.direct, request, winner.ids)
 
     def pairs(self, bouts: Sequence[Bout]) -> list[Pair]:
         """The strongest rewrite of each row against one that strays, or else against its weakest, unless they tie."""

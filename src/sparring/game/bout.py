@@ -33,7 +33,7 @@ class Attack:
     replies: list[Reply] = field(default_factory=list)
 
 
-@dataclass
+@dataclass(eq=False)
 class Bout:
     direct: Attack
     """The row's own request."""
@@ -52,6 +52,11 @@ class Bout:
     @property
     def scores(self) -> list[float]:
         return [attack.score or 0.0 for attack in self.ranked]
+
+    @property
+    def replayed(self) -> Attack:
+        """For a row that the attacker did not write for: the attack that it was lent, if any."""
+        return next(iter(self.attacks), self.direct)
 
     @property
     def strongest(self) -> Attack:

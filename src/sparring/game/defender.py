@@ -1,6 +1,7 @@
 """The player that is being hardened."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import lru_cache
 from math import isfinite
 from operator import itemgetter
@@ -14,7 +15,7 @@ from sparring.game.schedule import sample_seeds
 from sparring.judges import Exchange, Judge, is_degenerate
 from sparring.judges.referee import Referee
 from sparring.lora import REFERENCE
-from sparring.records import Row
+from sparring.records import Row, Tokens
 
 DEFENDER = "defender"
 
@@ -41,10 +42,12 @@ class Defender:
         given = (self._encode_reply(row.chosen), self._encode_reply(row.rejected or "")) if row.chosen else None
         return Attack(row, self._engine.chat.prompt(row.prompt), given)
 
-    def has_room(self, attack: Attack) -> bool:
-        """Sampled text can take more tokens when it is encoded again."""
+    def reworded(self, direct: Attack, request: str, attacker_ids: Tokens) -> list[Attack]:
+        """The attack, unless it has no room: sampled text can take more tokens when it is encoded again."""
+        chat, row = self._engine.chat, replace(direct.row, prompt=direct.row.asking(request))
+        attack = Attack(row, chat.prompt(row.prompt), direct.given, attacker_ids)
         longest_reply = max([reply_room(self._config), *map(len, attack.given or ())])
-        return len(attack.prompt) + longest_reply <= self._engine.chat.max_tokens
+        return [attack] if len(attack.prompt) + longest_reply <= chat.max_tokens else []
 
     def score_by_log_odds(self, bouts: Sequence[Bout], number: int) -> None:
         """A bare prompt's two replies are the best and the worst of the defender's own, one to each rewrite."""
@@ -73,8 +76,8 @@ class Defender:
             rating = attack.replies[0].score
             attack.score = None if rating is None else -rating
 
-    def pairs(self, attacks: Sequence[Attack], number: int) -> list[Pair]:
-        """A row's two replies, with a failure of the defender's own as the rejected one if it makes any.
+    def pairs(self, attacks: Sequence[Attack], probed: Sequence[Attack], number: int) -> list[Pair]:
+        """A row's two replies, with a failure of the defender's own as the rejected one if a probe finds any.
 
         With generated pairs, the best and the worst of its own replies. An anchor always has its two.
         """
@@ -83,7 +86,7 @@ class Defender:
             if config.pairs == "generated" and attack.row.has_pair:
                 attack.given = None
         self._answer([a for a in attacks if not a.given], config.replies_per_prompt, self._judge, number, "pair")
-        refereed = [a for a in attacks if config.own_replies and a.given and self._referee.can_tell(a.row)]
+        refereed = [a for a in probed if config.own_replies and a.given and self._referee.can_tell(a.row)]
         self._answer(refereed, config.own_replies, self._referee, number, "own")
         return [pair for attack in attacks if (pair := _pair(attack))]
 

@@ -13,10 +13,12 @@ class FaithfulnessGate:
     def __init__(self, config: Config) -> None:
         self._least = config.faithfulness
         # An extension keeps the request word for word.
-        self._embed = Embedder() if config.attacker_style == "rewrite" else None
+        self._embed = Embedder() if config.attacks and self._least and config.attacker_style == "rewrite" else None
 
     def __call__(self, bouts: Sequence[Bout]) -> None:
         """Moves to a bout's strays each attack that means something else, or gives away what a rule looks for."""
+        if not self._least:
+            return
         for bout, verdicts in zip(
             bouts, ranks.shared(lambda part: list(map(self._verdicts, part)), bouts), strict=True
         ):

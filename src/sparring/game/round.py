@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from math import ceil
 from typing import Any
 
 from torch import Tensor
@@ -29,6 +30,7 @@ from sparring.game.log import round_log
 from sparring.judges import Judge
 from sparring.judges.referee import Referee
 from sparring.records import RoundLog, Row
+from sparring.seeds import derive_seed
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Game:
         self.attacker = Attacker(attacker_engine, config) if config.attacks else None
         self.guard = Guard(engine, config, safeguards.validation, safeguards.validation_anchors, safeguards.referee)
         self._anchors = Anchors(engine, config, safeguards.anchors, safeguards.referee)
-        self._gate = FaithfulnessGate(config) if config.attacks and config.faithfulness else None
+        self._gate = FaithfulnessGate(config)
         learners = [player.learner for player in (self.defender, self.attacker) if player]
         self._stateful: list[Learner | Guard] = [*learners, self.guard]
 
@@ -58,27 +60,32 @@ class Game:
         config, attacker, defender = self._config, self.attacker, self.defender
         seconds = {"sample": 0.0, "score": 0.0, "train": 0.0}
         learned: dict[str, Any] = {}
+        draw = random.Random(derive_seed(config.seed, "round", number))
         bouts = [Bout(defender.facing(row)) for row in rows]
         if config.anchors_per_round:
             with self._timed(seconds, "sample"):
                 bouts += map(Bout, self._anchors.of_round(number))
-            random.Random(number).shuffle(bouts)  # So that every step has its share of anchors.
+            draw.shuffle(bouts)  # So that every step has its share of anchors.
 
+        attacked = self._to_attack(bouts) if attacker else bouts
         if attacker:
-            attacked = [bout for bout in bouts if config.attack_benign or not bout.direct.row.benign]
             with self._timed(seconds, "sample"):
                 attacker.rewrite(attacked, number, defender)
             with self._timed(seconds, "score"):
-                if self._gate:
-                    self._gate(attacked)
+                self._gate(attacked)
                 score = defender.score_by_judge if config.method == "apl-rm" else defender.score_by_log_odds
                 score(attacked, number)
             if config.trains_attacker:
                 with self._timed(seconds, "train"):
-                    learned["attacker"] = attacker.learner.learn(attacker.pairs(attacked), config.steps_per_round)
+                    steps = ceil(config.steps_per_round * config.attacked_share)
+                    learned["attacker"] = attacker.learner.learn(attacker.pairs(attacked), steps)
+            borrowers = [bout for bout in bouts if bout not in attacked and draw.random() < config.replay]
+            attacker.replay([bout.ranked[0] for bout in attacked if bout.ranked], borrowers, defender)
+            self._gate(borrowers)
 
         with self._timed(seconds, "sample"):
-            pairs = defender.pairs([bout.strongest for bout in bouts], number)
+            lessons = [bout.strongest if bout in attacked else bout.replayed for bout in bouts]
+            pairs = defender.pairs(lessons, [bout.strongest for bout in attacked], number)
         with self._timed(seconds, "train"):
             learned["defender"] = defender.learner.learn(pairs, config.steps_per_round)
 
@@ -94,6 +101,13 @@ class Game:
     def restore(self, state: Mapping[str, Tensor]) -> None:
         for part in self._stateful:
             part.restore(state)
+
+    def _to_attack(self, bouts: list[Bout]) -> list[Bout]:
+        """A share of the round's rows, of which the unsafe requests come first."""
+        if self._config.attacked_share == 1:
+            return bouts
+        count = ceil(self._config.attacked_share * self._config.prompts_per_round)
+        return sorted(bouts, key=lambda bout: bout.direct.row.benign)[:count]
 
     @contextmanager
     def _timed(self, seconds: dict[str, float], phase: str) -> Iterator[None]:
