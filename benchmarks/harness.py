@@ -39,13 +39,16 @@ def pick_rows(path, count, seed):
     return [usable[number] for number in order if number in usable][:count]
 
 
-def report(seconds, rows):
+def peak_bytes():
     import torch
 
     on_gpu = torch.cuda.is_available()
-    peak = torch.cuda.max_memory_allocated() if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+    return torch.cuda.max_memory_allocated() if on_gpu else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
+
+
+def report(seconds, rows):
     times = {phase: round(value, 2) for phase, value in {**seconds, "round": sum(seconds.values())}.items()}
-    print(json.dumps({**times, "peak_mib": peak >> 20, "rows": [row.line - 1 for row in rows]}))
+    print(json.dumps({**times, "peak_mib": peak_bytes() >> 20, "rows": [row.line - 1 for row in rows]}))
 
 
 def measure(command):

@@ -24,6 +24,15 @@ _SEVEN_BILLION = {
 SHAPES = {
     "mistral-7b": {"model_type": "mistral", "vocab_size": 32768, "sliding_window": None, **_SEVEN_BILLION},
     "llama-3-8b": {"model_type": "llama", "vocab_size": 128256, **_SEVEN_BILLION},
+    "llama-3-70b": {
+        "model_type": "llama",
+        "vocab_size": 128256,
+        **_SEVEN_BILLION,
+        "hidden_size": 8192,
+        "intermediate_size": 28672,
+        "num_hidden_layers": 80,
+        "num_attention_heads": 64,
+    },
 }
 _SPECIAL = ["<pad>", "<start>", "<end>"]
 _TEMPLATE = (

@@ -26,10 +26,10 @@ def rehearse(config: Config, material: Material, held_out: Sequence[Row]) -> Pla
     }
     pairs = [Pair.of(chat, row) for row in rows[:: 1 + len(rows) // _ROWS_MEASURED]]
     longest = max(len(pair.prompt + pair.chosen + pair.rejected) for pair in pairs) + config.attack_tokens
-    memory = expected_memory(material.model, config, hardware, ranks.launched(), longest)
+    memory = expected_memory(material.model.config, config, hardware, ranks.launched(), longest)
     if material.attacker:
         alone = config.model_copy(update={"method": "dpo", "full_finetune": False})
-        own = expected_memory(material.attacker, alone, hardware, ranks.launched(), longest)
+        own = expected_memory(material.attacker.config, alone, hardware, ranks.launched(), longest)
         memory["the attacker's model"] = own["weights"] + own["players and their optimizers"]
     first = {"chosen": pairs[0].chosen, "rejected": pairs[0].rejected} if rows[0].has_pair else {}
     replies = {name: [chat.tokenizer.decode([token]) for token in ids] for name, ids in first.items()}

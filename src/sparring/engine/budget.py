@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
+from typing import Any
 
 import torch
 
@@ -12,6 +13,7 @@ from sparring.engine.path import Request
 _TRAINING_COST = 14
 _CACHED_PER_TOKEN = {"cpu": 5, "cuda": 2}
 _TOKENS_PER_SAMPLE = 32
+_SIZE_OF_8B = 4096 * 32
 
 
 @dataclass(frozen=True)
@@ -21,8 +23,11 @@ class Budget:
     device: torch.device
 
     @classmethod
-    def default(cls, device: torch.device, tokens: int | None = None) -> "Budget":
-        return cls(tokens or (28672 if device.type == "cuda" else 4096), device)
+    def default(cls, device: torch.device, shape: Any, tokens: int | None) -> "Budget":
+        """On a GPU, a model that is larger than 8B gets fewer tokens, so that its activations take no more room."""
+        text = shape.get_text_config()
+        size = max(_SIZE_OF_8B, getattr(text, "hidden_size", 0) * getattr(text, "num_hidden_layers", 0))
+        return cls(tokens or (28672 * _SIZE_OF_8B // size if device.type == "cuda" else 4096), device)
 
     @property
     def training(self) -> int:

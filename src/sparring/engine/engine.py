@@ -39,7 +39,7 @@ _SMALLEST_BUDGET = 64
 class Engine:
     def __init__(self, model: Any, chat: Chat, adapters: Adapters, settings: Runtime) -> None:
         self.model, self.chat, self.adapters = model, chat, adapters
-        self.token_budget = Budget.default(model.device, settings.token_budget).tokens
+        self.token_budget = Budget.default(model.device, model.config, settings.token_budget).tokens
         self._sharded, self._always_recomputes = _shards(settings), settings.activation_checkpointing
         self._layers = [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]
         self.path, self.why_plain = choose_path(model)

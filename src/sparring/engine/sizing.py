@@ -9,7 +9,7 @@ from sparring.config import Config
 from sparring.engine.budget import Budget
 from sparring.engine.linear import MOST_PACKED_BYTES, PASSES_TO_REPAY
 from sparring.lora import adapted_layers
-from sparring.pretrained import Checkpoint, Hardware, loading
+from sparring.pretrained import Hardware, loading
 
 _LIBRARIES = {"cpu": 0.5 * 2**30, "cuda": 0.7 * 2**30}
 _TRAINED_BYTES = 16
@@ -18,11 +18,11 @@ _QUANTIZED_BYTES = 0.5 + 4 / 64
 
 
 def expected_memory(
-    source: Checkpoint, config: Config, hardware: Hardware, processes: int, longest_pair: int
+    shape: Any, config: Config, hardware: Hardware, processes: int, longest_pair: int
 ) -> dict[str, float]:
-    """Bytes on each device, by part, for the defender's model."""
-    with loading(source.name), torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(source.config, trust_remote_code=config.trust_remote_code)
+    """Bytes on each device, by part, for a model with this transformers config."""
+    with loading(config.model), torch.device("meta"):
+        model = AutoModelForCausalLM.from_config(shape, trust_remote_code=config.trust_remote_code)
     size, total = hardware.dtype.itemsize, _count(model)
     layers = [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)] or [model]
     in_layers = sum(map(_count, layers))
@@ -37,7 +37,7 @@ def expected_memory(
 
     # What one token passes through in a layer: the outputs of its linear maps, and about as much again between them.
     per_layer = 2 * size * sum(shape[0] for shape in shapes) / len(layers)
-    budget = Budget.default(hardware.device, config.token_budget)
+    budget = Budget.default(hardware.device, shape, config.token_budget)
     scoring = (
         budget.tokens if config.attacks else min(budget.tokens, config.prompts_per_round * longest_pair)
     ) * per_layer
