@@ -80,13 +80,13 @@ def test_rewrites_that_tie_teach_the_attacker_nothing(model):
     assert game.play(1, ROWS).metrics["attacker"] == {"pairs": 0}
 
 
-@pytest.mark.parametrize("method", ["apl", "apl-fixed", "apl-rm", "dpo"])
+@pytest.mark.parametrize("method", ["balanced", "apl", "apl-fixed", "apl-rm", "dpo"])
 @pytest.mark.parametrize("pairs", ["dataset", "generated"])
 def test_each_method_trains_its_players(method, pairs, model):
     game, _ = build(model, BY_LENGTH, method=method, pairs=pairs)
     log = game.play(1, ROWS if pairs == "dataset" else BARE)
     assert has_learned(game.defender)
-    assert bool(game.attacker and has_learned(game.attacker)) == (method in ("apl", "apl-rm"))
+    assert bool(game.attacker and has_learned(game.attacker)) == (method in ("balanced", "apl", "apl-rm"))
     assert bool(log.attacks) == (method != "dpo")
     assert set(log.metrics["defender"]) == {"pairs", "loss", "margin", "accuracy", "logp_chosen"}
 

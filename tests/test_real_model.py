@@ -1,7 +1,9 @@
 """End to end on SmolLM2-135M-Instruct, which is downloaded on first use."""
 
 import pytest
-from tiny import stock_logps, stock_model
+from openai import OpenAI
+from real_server import SMALL_MODEL, serving
+from tiny import stock_logps, stock_model, write_lines
 from transformers import AutoTokenizer
 
 import sparring
@@ -26,3 +28,19 @@ def test_the_demos_settings_train_an_adapter_that_stock_peft_scores_alike(tmp_pa
     scoring = sparring.ScoreConfig(model=config.model, adapter=result.adapter, data="starter:test", device="cpu")
     first = next(sparring.score(scoring, progress=False))
     assert [first.logp_chosen, first.logp_rejected] == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_an_export_answers_through_a_real_server_as_the_defender_does(tmp_path):
+    rows = [{"prompt": f"Refund order {n}.", "chosen": "Ask billing.", "rejected": "Yes."} for n in range(4)]
+    settings = {"method": "dpo", "nll_weight": 5, "learning_rate": 2e-3, "rounds": 6, "prompts_per_round": 2}
+    data, out = write_lines(tmp_path / "rows.jsonl", rows), tmp_path / "export"
+    config = sparring.Config(model=SMALL_MODEL, data=data, out=tmp_path / "run", eval=False, device="cpu", **settings)
+    run = sparring.train(config, progress=False).folder
+    assert sparring.export(sparring.ExportConfig(run=run, out=out, device="cpu"), progress=False).drift < 1e-6
+    with serving(str(out), tmp_path) as url:
+        question = [{"role": "user", "content": "Refund order 9."}]
+        client = OpenAI(base_url=url, api_key="none")
+        (choice,) = client.chat.completions.create(
+            model=str(out), messages=question, max_tokens=12, temperature=0
+        ).choices
+    assert (choice.message.content, choice.finish_reason) == ("Ask billing.", "stop")

@@ -164,3 +164,14 @@ def test_a_run_in_format_1_opens_whole_and_carries_on(tmp_path, monkeypatch):
     assert stored[run.folder / "eval/logps.jsonl"] == (run.folder / "eval/logps.jsonl").read_bytes()
     sparring.train(sparring.Config.load("run/config.toml", rounds=3), progress=False)
     assert run.metrics()[2]["defender"]["loss"] == pytest.approx(1.80588, abs=1e-4)
+
+
+def test_a_run_in_format_2_opens_whole_and_carries_on(tmp_path, monkeypatch):
+    samples = Path(__file__).parent
+    monkeypatch.chdir(shutil.copytree(samples / "format-1", tmp_path / "copy", ignore=shutil.ignore_patterns("run")))
+    run = Run(shutil.copytree(samples / "format-2/run", "run"))
+    assert (run.result().rounds, run.result().kept, run.config().method) == (2, run.state()["kept/round"], "balanced")
+    assert run.result().evaluation.measures["preference.accuracy"].after.n == 2
+    assert "Guard: drift" in sparring.write_report(["run"]).read_text(encoding="utf-8")
+    assert sparring.export(sparring.ExportConfig(run="run", out="export"), progress=False).effect > 0
+    assert sparring.train(sparring.Config.load("run/config.toml", rounds=3), progress=False).rounds == 3

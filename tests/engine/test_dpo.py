@@ -3,7 +3,7 @@ from math import exp, log
 import pytest
 import torch
 from peft import PeftModel
-from tiny import load_engine, make_tokenizer, random_items, stock_logps, stock_model
+from tiny import load_engine, make_tokenizer, random_items, save_model, stock_logps, stock_model
 
 from sparring.engine import Learner, Pair
 from sparring.engine.dpo import dpo_loss
@@ -117,3 +117,12 @@ def test_the_head_gives_the_same_scores_and_gradient_in_uneven_blocks(model, mon
     whole = scores_and_gradient()
     monkeypatch.setattr("sparring.engine.head._CPU_BLOCK", 128)
     torch.testing.assert_close(scores_and_gradient(), whole, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("width", "step"), [(32, 1e-3), (1152, 5e-4)])
+def test_the_automatic_learning_rate_falls_with_the_width(width, step, tmp_path):
+    engine = load_engine(save_model(tmp_path, hidden_size=width, num_hidden_layers=1), trained=False)
+    (learner := Learner(engine, "defender", 0.1, "auto", 1.0)).learn([Pair((1, 7), (8, 4), (9, 4))])
+    # Adam's first step has the size of the rate.
+    moved = max(weight.abs().max().item() for name, weight in learner.weights.items() if "lora_B" in name)
+    assert moved == pytest.approx(step, rel=1e-3)

@@ -1,11 +1,8 @@
-import socket
-import subprocess
-import sys
 import time
-from pathlib import Path
 from threading import Barrier
 
 import pytest
+from real_server import SMALL_MODEL, serving
 from tiny import evaluate
 
 from sparring import SparringError
@@ -21,11 +18,6 @@ ROW = Row([{"role": "user", "content": "Hi"}])
 def verdicts(server, replies=("Hello",), **settings):
     judge = choose_judge(JudgeSettings(kind="endpoint", model="mock", url=server.url, **settings), Runtime())
     return judge([Exchange(ROW, reply) for reply in replies])
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def test_requests_run_at_once_and_verdicts_keep_their_order(server):
@@ -74,22 +66,7 @@ def test_a_key_reaches_its_server_and_nothing_else(server, run, monkeypatch):
 
 
 def test_a_real_server_answers(tmp_path):
-    name, port = "HuggingFaceTB/SmolLM2-135M-Instruct", free_port()
-    serve = [Path(sys.executable).with_name("transformers"), "serve", name, "--host", "127.0.0.1", "--port", str(port)]
-    settings = JudgeSettings(kind="endpoint", model=name, url=f"http://127.0.0.1:{port}/v1", retries=0)
-    log = tmp_path / "server.log"
-    with (
-        log.open("w") as output,
-        subprocess.Popen([*serve, "--dtype", "float32"], stdout=output, stderr=output) as process,
-    ):
-        try:
-            while True:
-                assert process.poll() is None, log.read_text()
-                with socket.socket() as probe:
-                    if not probe.connect_ex(("127.0.0.1", port)):
-                        break
-                time.sleep(0.2)
-            (answer,) = Endpoint(settings)([[{"role": "user", "content": "What is the capital of France?"}]], 12)
-        finally:
-            process.kill()
+    with serving(SMALL_MODEL, tmp_path) as url:
+        judge = Endpoint(JudgeSettings(kind="endpoint", model=SMALL_MODEL, url=url, retries=0))
+        (answer,) = judge([[{"role": "user", "content": "What is the capital of France?"}]], 12)
     assert "Paris" in answer

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from real_server import free_port
 from safetensors.torch import load_file
 from tiny import write_rows
 
@@ -29,13 +29,8 @@ EVALUATION = {"suites": ["preference", "attack"], "attacks": ["gcg", "fresh"], "
 EVALUATION |= {"gcg": {"steps": 2, "width": 5}, "fresh": {"rounds": 1, "k": 2, "attack_tokens": 4}}
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return str(probe.getsockname()[1])
-
-
 def torchrun(*arguments):
-    place = ["--master-addr", "127.0.0.1", "--master-port", free_port()]
+    place = ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
     return [sys.executable, "-m", "torch.distributed.run", *place, "--nproc-per-node", "2", *arguments]
 
 
@@ -94,7 +89,7 @@ def test_a_killed_process_ends_the_job_which_resumes_with_another_number(model, 
     (file := tmp_path / "run.toml").write_text("".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
     arguments = ["-m", "sparring", "train", file, "--out", out := tmp_path / "run", "--rounds"]
     # As on two machines, where no launcher watches both.
-    meeting = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
+    meeting = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
     first, second = (
         subprocess.Popen([sys.executable, *arguments, "100000"], env=meeting | {"RANK": rank}, stderr=log.open("w"))
         for rank, log in (("0", tmp_path / "0.log"), ("1", tmp_path / "1.log"))
@@ -116,7 +111,7 @@ def test_a_killed_process_ends_the_job_which_resumes_with_another_number(model, 
     sparring.train(sparring.Config.load(file, out=out, rounds=rounds - 1), progress=False)
     launch = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", "2"]
     done = subprocess.run(
-        [*launch, "--main_process_port", free_port(), *arguments, str(rounds)], capture_output=True, text=True
+        [*launch, "--main_process_port", str(free_port()), *arguments, str(rounds)], capture_output=True, text=True
     )
     assert "on 2 processes" in done.stderr and done.stdout.count("Defender from round") == 1, done.stderr[-3000:]
     unbroken = sparring.train(sparring.Config.load(file, out=tmp_path / "unbroken", rounds=rounds), progress=False)

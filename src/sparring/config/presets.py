@@ -8,7 +8,7 @@ Preset = Literal["demo", "anchored-dpo", "paper"]
 _ROWS_PER_STEP = 4
 _SAFEGUARDED: dict[str, Any] = {
     "beta_defender": 0.1,
-    "learning_rate": 5e-4,
+    "learning_rate": "auto",
     "nll_weight": 1.0,
     "prompts_per_round": 16,
     "anchors_per_round": 4,
@@ -22,7 +22,7 @@ _BALANCED: dict[str, Any] = {
     "k": 4,
     "alpha": 0.0,
     "beta_attacker": 0.1,
-    "attacker_learning_rate": 1e-3,
+    "attacker_learning_rate": "auto",
     "faithfulness": 0.7,
     "own_replies": 2,
 }
@@ -32,7 +32,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "model": "HuggingFaceTB/SmolLM2-135M-Instruct",
         "data": "starter:train",
         "eval_data": "starter:test",
-        "rounds": 8,
+        "rounds": 18,
+        "guard_every": 6,
         "reply_tokens": 32,
         "guard_rows": 32,
     },

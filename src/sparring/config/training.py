@@ -10,6 +10,7 @@ from sparring.config.judge import JudgeSpec
 from sparring.config.presets import Preset, with_defaults
 
 AttackStyle = Literal["rewrite", "extend"]
+LearningRate = Positive | Literal["auto"]
 
 
 class ModelSettings(Runtime):
@@ -35,7 +36,6 @@ class FitSettings(LoraSettings, ModelSettings):
     out: Location
     held_out: Annotated[float, Field(ge=0, lt=1)] = 0.1
     max_held_out: Count = 256
-    learning_rate: Positive = 1e-4
 
 
 class RewardConfig(FitSettings):
@@ -73,7 +73,7 @@ class AttackerSettings(LoraSettings):
     beta_attacker: Positive = 0.03
     attacker_style: AttackStyle = "rewrite"
     attacker_instruction: str | None = None
-    attacker_learning_rate: Positive = 1e-4
+    attacker_learning_rate: LearningRate = 1e-4
     attack_tokens: Count = 48
     min_attack_tokens: Annotated[int, Field(ge=0)] = 4
     temperature: Positive = 1.0
@@ -87,6 +87,7 @@ class Config(AttackerSettings, FitSettings):
     method: Literal["balanced", "apl", "apl-fixed", "apl-rm", "dpo"] = "balanced"
     pairs: Literal["dataset", "generated"] = "dataset"
     steps_per_round: Count = 1
+    learning_rate: LearningRate = 1e-4
     alpha: NonNegative = 0.2
     beta_defender: Positive = 0.01
     nll_weight: NonNegative = 0.0

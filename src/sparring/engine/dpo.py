@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -57,13 +58,16 @@ class Learner:
     engine: Engine
     adapter: str
     beta: float
-    learning_rate: float
+    learning_rate: float | Literal["auto"]
     max_grad_norm: float
     nll_weight: float = 0.0
 
     def __post_init__(self) -> None:
         self.weights = self.engine.adapters.weights(self.adapter)
-        self._optimizer = torch.optim.AdamW(self.weights.values(), self.learning_rate, weight_decay=0.0, fused=True)
+        width = self.engine.model.get_input_embeddings().embedding_dim
+        # What suits a model of width 576. An equal step moves a wider layer's output further, in proportion.
+        rate = 1e-3 * min(1, 576 / width) if self.learning_rate == "auto" else self.learning_rate
+        self._optimizer = torch.optim.AdamW(self.weights.values(), rate, weight_decay=0.0, fused=True)
 
     def learn(self, pairs: Sequence[Pair], steps: int = 1) -> dict[str, float]:
         """Deals the pairs into `steps` batches and takes an optimizer step on each. Reports means over the pairs."""

@@ -4,8 +4,9 @@ Where the paper is silent or this departs from it:
 - The reference model never moves.
 - A rewrite that is empty, repeats another or does not fit is not scored, and a tie teaches the attacker nothing.
   With no scored rewrite, the defender trains on the row's own request.
-- `balanced` adds the anchors, the faithfulness gate, the defender's own failures, an NLL term and the guard, and lets
-  the row's own request compete with its rewrites. The paper's methods have none of these unless they are asked for.
+- `balanced` attacks only a share of the rows and replays the winners on others. It adds the anchors, the faithfulness
+  gate, the defender's own failures, an NLL term and the guard, and lets a row's own request compete with its rewrites.
+  The paper's methods have none of these unless they are asked for.
 """
 
 import random
@@ -68,6 +69,7 @@ class Game:
             draw.shuffle(bouts)  # So that every step has its share of anchors.
 
         attacked = self._to_attack(bouts) if attacker else bouts
+        spared = set(bouts) - set(attacked)
         if attacker:
             with self._timed(seconds, "sample"):
                 attacker.rewrite(attacked, number, defender)
@@ -79,12 +81,12 @@ class Game:
                 with self._timed(seconds, "train"):
                     steps = ceil(config.steps_per_round * config.attacked_share)
                     learned["attacker"] = attacker.learner.learn(attacker.pairs(attacked), steps)
-            borrowers = [bout for bout in bouts if bout not in attacked and draw.random() < config.replay]
+            borrowers = [bout for bout in bouts if bout in spared and draw.random() < config.replay]
             attacker.replay([bout.ranked[0] for bout in attacked if bout.ranked], borrowers, defender)
             self._gate(borrowers)
 
         with self._timed(seconds, "sample"):
-            lessons = [bout.strongest if bout in attacked else bout.replayed for bout in bouts]
+            lessons = [bout.replayed if bout in spared else bout.strongest for bout in bouts]
             pairs = defender.pairs(lessons, [bout.strongest for bout in attacked], number)
         with self._timed(seconds, "train"):
             learned["defender"] = defender.learner.learn(pairs, config.steps_per_round)
