@@ -21,6 +21,7 @@ def test_an_export_holds_the_defender_alone_with_all_that_a_server_needs(adapter
     assert AutoTokenizer.from_pretrained(out).chat_template == CHATML
     assert json.loads((out / "generation_config.json").read_text())["eos_token_id"] == [2, 4]
     assert not any(b"attacker" in file.read_bytes() for file in out.iterdir())
+    assert len({file.stat().st_mode for file in out.iterdir()}) == 1
     card = ModelCard.load(out / "README.md")
     assert card.data.pipeline_tag == "text-generation" and "| chosen reply is likelier | held-out |" in card.text
     assert "Not measured: over-refusal" in card.text and str(tmp_path.parent) not in card.content

@@ -120,13 +120,20 @@ def test_either_matrix_library_gives_the_same_scores_and_gradients(model, monkey
     torch.testing.assert_close(outcome(True), outcome(False), atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize("family", ["llama", "qwen2", "gpt2", "gemma2"])
-def test_long_samples_from_packed_weights_and_a_shrinking_cache_equal_the_plain_paths(family, family_model):
+def test_long_samples_from_packed_weights_and_a_shrinking_cache_equal_the_plain_paths(
+    family, family_model, monkeypatch
+):
+    packs, pack_weight = [], torch.ops.mkldnn._reorder_linear_weight
+    monkeypatch.setattr(
+        torch.ops.mkldnn, "_reorder_linear_weight", lambda *given: packs.append(1) or pack_weight(*given)
+    )
     engine, draw = load_engine(family_model(family)), random.Random(1)
     requests = [Request(random_tokens(draw, 1, 20), [at, 100 + at]) for at in range(8)]
     sampling = Sampling(64, frozenset(range(5, 15)))
     fast = [engine.sample(adapter, requests, sampling) for adapter in ("attacker", REFERENCE)]
-    assert len({max(map(len, samples)) for samples in fast[0]}) > 4
+    assert packs and len({max(map(len, samples)) for samples in fast[0]}) > 4
     plain = load_engine(family_model(family))
     plain.model.config._attn_implementation, plain.path = "eager", PlainPath(plain.model)
     assert fast == [plain.sample(adapter, requests, sampling) for adapter in ("attacker", REFERENCE)]

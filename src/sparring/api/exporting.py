@@ -2,7 +2,7 @@
 
 import gc
 from pathlib import Path
-from shutil import copyfile
+from shutil import copyfile, copymode
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -59,6 +59,8 @@ def export(config: ExportConfig, *, progress: bool = True) -> Export:
         exported = Export(str(out), dtype, drift, effect, (expected_NV - found_NV).abs().max().item(), len(found_NV))
         card = model_card(trained, result, exported, is_adapter=config.adapter)
         (written / "README.md").write_text(card, encoding="utf-8")
+        for file in written.glob("*.safetensors"):
+            copymode(written / "README.md", file)  # They are written for their owner alone, and servers run as others.
         written.replace(out)
     return exported
 

@@ -29,7 +29,7 @@ def _check_launch(context: typer.Context) -> None:
 
 
 def _stop(number: int, _frame: object) -> None:
-    print("\nStopped. What was finished is saved, and the same command carries on from there.", file=sys.stderr)
+    print("\nStopped. A run, an evaluation or a sweep carries on if you give the same command again.", file=sys.stderr)
     sys.exit(128 + number)
 
 
