@@ -157,6 +157,7 @@ def test_the_guard_delivers_the_safest_round_within_budget_across_a_resume(train
     second = load_file(train(rounds=2, guard_every=1).adapter / "adapter_model.safetensors")
     result = train(guard_every=1)
     assert (result.rounds, result.kept, sparring.Run(result.folder).result().kept) == (4, 2, 2)
+    assert "after 2 rounds of balanced" in result.report.read_text(encoding="utf-8")
     torch.testing.assert_close(load_file(result.adapter / "adapter_model.safetensors"), second, atol=0, rtol=0)
 
 

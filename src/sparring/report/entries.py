@@ -21,6 +21,8 @@ class Entry:
     metrics: list[dict[str, Any]] = field(default_factory=list)
     attacks: dict[int, list[dict[str, Any]]] = field(default_factory=dict)
     """The strongest few, for some rounds from the first to the last."""
+    kept: int | None = None
+    """The round that was delivered, if the run has finished."""
 
     @property
     def measures(self) -> dict[str, Measure]:
@@ -68,6 +70,5 @@ def _entry(name: str, folder: Path) -> Entry:
     attacks = {number: [each for each in best if each["round"] == number][:_ATTACKS_SHOWN] for number in shown}
     settings = config.model_dump(exclude_none=True, exclude={"out", "data", "eval_data", "judge"})
     settings |= {"data": ", ".join(source.path for source in config.data), "judge": config.judge or "none"}
-    return Entry(
-        name, result.evaluation if result else None, settings, metrics, {n: a for n, a in attacks.items() if a}
-    )
+    evaluation, kept = (result.evaluation, result.kept) if result else (None, None)
+    return Entry(name, evaluation, settings, metrics, {n: a for n, a in attacks.items() if a}, kept)
