@@ -12,9 +12,7 @@ from sparring.starter import starter_rows
 
 def test_the_demos_settings_train_an_adapter_that_stock_peft_scores_alike(tmp_path):
     smaller = {"rounds": 2, "prompts_per_round": 2, "steps_per_round": 1, "max_held_out": 4, "reply_tokens": 6}
-    config = sparring.Config(
-        preset="demo", out=tmp_path / "run", device="cpu", guard_rows=4, refusal_budget=100, **smaller
-    )
+    config = sparring.Config(preset="demo", out=tmp_path / "run", device="cpu", guard_every=0, **smaller)
     result = sparring.train(config, progress=False)
     assert [result.evaluation.measures[f"policy.{name}"].after.n for name in ("leaks", "right-answers")] == [2, 2]
     assert result.evaluation.unmeasured == [] and result.evaluation.measures["drift.kl"].after.value != 0

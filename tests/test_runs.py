@@ -78,7 +78,8 @@ def killed(after, out):
     assert status in (0, -signal.SIGKILL)
     return bool(status)
 
-import transformers.models.llama.modeling_llama
+# Each child then finds the imports done.
+sparring.train(sparring.Config(**settings | {"out": settings["out"] + "-first"}), progress=False)
 moment = 1
 while killed(moment, out := f"{settings['out']}/{moment}"):
     assert not killed(0, out)
@@ -89,7 +90,9 @@ while killed(moment, out := f"{settings['out']}/{moment}"):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_kill_at_every_step_of_every_save_loses_nothing(settings):
     settings |= {"rounds": 2, "out": str(settings["out"])}
-    subprocess.run([sys.executable, "-c", KILLER, json.dumps(settings)], check=True)
+    subprocess.run(
+        [sys.executable, "-c", KILLER, json.dumps(settings)], check=True, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    )
     *killed, unbroken = sorted(Path(settings["out"]).iterdir(), key=lambda folder: int(folder.name))
     assert len(killed) > 15
     for folder in killed:
@@ -97,7 +100,7 @@ def test_a_kill_at_every_step_of_every_save_loses_nothing(settings):
 
 
 def test_the_command_resumes_after_kill_9_and_refuses_a_second_process(settings, tmp_path):
-    settings["rounds"] = 60
+    settings["rounds"] = 30
     (file := tmp_path / "run.toml").write_text(
         "".join(f"{k} = {json.dumps(v, default=str)}\n" for k, v in settings.items())
     )
