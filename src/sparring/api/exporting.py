@@ -20,6 +20,7 @@ from sparring.pretrained import Checkpoint, Hardware, loading
 from sparring.progress import Progress
 from sparring.report.card import model_card
 from sparring.results import Export
+from sparring.runs.files import check_unused
 from sparring.starter import benign_prompts
 
 _PROBES = 8
@@ -31,8 +32,7 @@ _SHARE_THAT_MAY_BE_LOST = 0.1
 def export(config: ExportConfig, *, progress: bool = True) -> Export:
     """Writes the folder only if, loaded again, it predicts what the run's defender does."""
     out, target = Path(config.out), Target.find(config.run, config.base, config.trust_remote_code)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise SparringError(f"{out} is in use. Choose a new or empty folder.")
+    check_unused(out)
     if not (target.run and target.base and (result := target.run.result())):
         raise SparringError(f"{config.run} is not a run folder.")
     trained, tested = target.run.config(), target.tested

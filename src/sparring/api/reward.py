@@ -6,17 +6,16 @@ from tempfile import TemporaryDirectory
 from sparring.api.rows import TOO_LONG, keep, read, with_pairs
 from sparring.config import RewardConfig
 from sparring.data.split import group_key, split_rows
-from sparring.errors import SparringError
 from sparring.progress import Progress
 from sparring.records import Row
 from sparring.results import Estimate
+from sparring.runs.files import check_unused
 
 
 def train_reward_model(config: RewardConfig, *, progress: bool = True) -> Estimate | None:
     """Writes a Bradley–Terry reward model to `config.out`. Returns its accuracy, if any pairs were held out."""
     out = Path(config.out)
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        raise SparringError(f"{out} is in use. Choose a new or empty folder.")
+    check_unused(out)
     with Progress(progress) as display:
         rows, held_out = split_rows(
             with_pairs(read(config.data, display), display), config.held_out, config.max_held_out

@@ -46,6 +46,11 @@ def _writing(target: Path) -> Iterator[None]:
         raise SparringError(f"Cannot write {target}: {error}. What was saved before is intact.") from None
 
 
+def check_unused(out: Path) -> None:
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise SparringError(f"{out} is in use. Choose a new or empty folder.")
+
+
 def check_format(version: object, folder: Path) -> None:
     if version not in range(1, FORMAT_VERSION + 1):
         raise SparringError(f"{folder} is in format {version}. Upgrade Sparring to open it.")
