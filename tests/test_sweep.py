@@ -40,6 +40,9 @@ def test_a_sweep_reports_each_cell_over_its_seeds_and_resumes(command, model, tm
     assert [run["kept"] for run in strict["runs"]] == [None, None] and "OVER BUDGET" in printed
     labels = [node.text for node in ElementTree.parse(out / "plots/preference.accuracy.svg").iter()]
     assert "<b>plain learning_rate=0.1" in labels and "<b>" not in (out / "report.html").read_text(encoding="utf-8")
+    curve = ElementTree.parse(out / "plots/curves/defenders-loss.svg")
+    assert len(curve.findall(".//{*}polyline")) == 2
+    assert "● <b>plain learning_rate=0.1" in [node.text for node in curve.iter()]
 
     monkeypatch.setattr(Engine, "logps", None)
     assert command("sweep", file, "--out", out).out == printed

@@ -20,10 +20,12 @@ def sweep(config: SweepConfig, *, progress: bool = True) -> Sweep:
     """Runs or resumes the sweep in `config.out`. The summary and the report are rewritten after every run."""
     planned, folder = config.planned(), Path(config.out)
     from sparring.evaluation.seeds import across_seeds
+    from sparring.report.entries import Entry, read_entries
     from sparring.report.sweeps import write_sweep_report
 
     stores = [EvalFolder(Path(run.training.out)).folder for run in planned]
     outcomes: defaultdict[str, list[SeedResult]] = defaultdict(list)
+    first_seeds: list[Entry] = []
     summary = folder / "sweep.json"
     with ranks.together(), locked(folder, is_ours=summary.exists()):
         if not summary.exists():
@@ -31,10 +33,12 @@ def sweep(config: SweepConfig, *, progress: bool = True) -> Sweep:
         for number, run in enumerate(planned, 1):
             Progress(progress).note(f"Run {number} of {len(planned)}: {run.cell}, seed {run.training.seed}.")
             outcomes[run.cell].append(_outcome(run, stores, progress))
+            if len(outcomes[run.cell]) == 1:
+                first_seeds += read_entries([Path(run.training.out)])
             cells = [Cell(name, each, across_seeds(each)) for name, each in outcomes.items()]
             result = Sweep(cells, len(planned) - number, str(folder / "report.html"))
             put_text(summary, json.dumps(asdict(result), indent=1) + "\n")
-            write_sweep_report(result)
+            write_sweep_report(result, first_seeds)
     return result
 
 

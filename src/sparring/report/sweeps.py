@@ -1,9 +1,11 @@
 """A sweep's page, with a table and a plot for each measure. The plots are also written as files."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from sparring.report.charts import Axis, curves
-from sparring.report.entries import read_entries
+from sparring.report.entries import Entry
 from sparring.report.pages import render
 from sparring.results import Sweep
 from sparring.runs.files import replace_text
@@ -11,7 +13,8 @@ from sparring.runs.files import replace_text
 _PLOT_WIDTH, _PIXELS_PER_LETTER = 320, 7
 
 
-def write_sweep_report(sweep: Sweep) -> None:
+def write_sweep_report(sweep: Sweep, entries: Sequence[Entry]) -> None:
+    """`entries` holds a run of each cell, for the curves."""
     report, plots = Path(sweep.report), {}
     for name, lines in sweep.table.items():
         if scored := [(label, measure.scale.factor, found) for label, measure, found in lines if found]:
@@ -20,5 +23,8 @@ def write_sweep_report(sweep: Sweep) -> None:
             axis = Axis("", (value for _, values in marks for value in values), (left, left + _PLOT_WIDTH))
             plots[name] = render("intervals.svg", measure=lines[0][1], marks=marks, x=axis)
             replace_text(report.parent / "plots" / f"{name}.svg", plots[name])
-    entries = read_entries([Path(cell.runs[0].folder) for cell in sweep.cells])
-    replace_text(report, render("sweep.html", sweep=sweep, plots=plots, entries=entries, curves=curves(entries)))
+    charts, names = curves(entries), [cell.name for cell in sweep.cells]
+    for chart in charts:
+        file = "-".join(re.findall(r"\w+", chart.title.lower().replace("'", "")))
+        replace_text(report.parent / "plots/curves" / f"{file}.svg", render("curve.svg", chart=chart, names=names))
+    replace_text(report, render("sweep.html", sweep=sweep, plots=plots, entries=entries, curves=charts))
