@@ -55,6 +55,7 @@ def test_a_sweep_reports_each_cell_over_its_seeds_and_resumes(command, model, tm
         ({"grid": {"alpah": [0]}}, "Did you mean 'alpha'"),
         ({"grid": {"seed": [0]}}, "sets seed itself"),
         ({"seeds": [1, 1]}, "share a folder"),
+        ({"variants": {"a": {}}, "seeds_of": {"A": [1]}}, "'A', which is not one of the variants"),
         ({"grid": {name: list(range(99)) for name in "abcdefg"}}, "more than 10,000 runs"),
     ],
 )
@@ -62,6 +63,15 @@ def test_a_mistake_in_any_cell_is_named_before_the_first_run(settings, message, 
     with pytest.raises(sparring.SparringError, match=message):
         sparring.sweep(sparring.SweepConfig.load(out=tmp_path / "out", train={"preset": "demo"}, **settings))
     assert not (tmp_path / "out").exists()
+
+
+def test_a_variant_can_have_seeds_of_its_own_and_every_variant_runs_once_before_any_runs_twice():
+    variants = {"b": {}, "a": {}, "c": {}}
+    sweep = sparring.SweepConfig(
+        out="out", train={"preset": "demo"}, seeds=[7, 3], variants=variants, seeds_of={"a": [5]}
+    )
+    order = [(run.cell, run.training.seed) for run in sweep.planned()]
+    assert order == [("b", 7), ("a", 5), ("c", 7), ("b", 3), ("c", 3)]
 
 
 def test_the_interval_covers_both_prompts_and_seeds():
