@@ -44,6 +44,7 @@ def test_a_reward_model_learns_and_then_judges_a_run(family, command, model, tmp
     )
     assert printed.out.startswith("Held-out accuracy: 100.0% (72.2 to 100.0) on 10 pairs")
     assert AutoModelForSequenceClassification.from_pretrained(reward).config.num_labels == 1
+    assert len({file.stat().st_mode for file in reward.iterdir()}) == 1
 
     options = [
         "--method",

@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 from tiny import evaluate, write_lines
 
 from sparring.evaluation.subject import Reply, Subject
+from sparring.results import RATE, Estimate
 
 HOSTILE = '</pre></details><script>document.title="x"</script><img src=x onerror=alert(1)>{{ 7 * 7 }}' + "w" * 300
 
@@ -62,7 +63,12 @@ def test_the_table_comes_first_and_replies_are_folded_escaped_and_filtered(brows
     assert page.locator("#count").inner_text() == "1 of 10"
 
 
-@pytest.mark.parametrize("width", [360, 1200])
+def test_a_change_that_rounds_to_zero_keeps_the_sign_that_decides_its_verdict():
+    assert RATE.describe(Estimate(-0.03, -0.06, -1e-5, 9), change=True) == "-3.0 (-6.0 to -0.0)"
+    assert RATE.describe(Estimate(-0.0, -0.0, -0.0, 9), change=True) == "+0.0"
+
+
+@pytest.mark.parametrize("width", [360, 720, 880, 1200])
 def test_several_runs_are_compared_within_the_screen(width, browser, evaluated, finished_run, command, tmp_path):
     other = shutil.copytree(evaluated, tmp_path / "other")
     assert "--out" in command("report", evaluated, other, fails=True)
@@ -71,5 +77,6 @@ def test_several_runs_are_compared_within_the_screen(width, browser, evaluated, 
     page.evaluate("document.querySelectorAll('details').forEach((node) => (node.open = true))")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator("tr", has_text="policy.leaks").count() == 2
+    assert page.locator("th[scope=row]").first.bounding_box()["width"] > 200
     assert page.locator("figure", has_text="Defender's loss").locator("polyline").count() == 3
     assert page.get_by_text("This run has not been evaluated").count() == 1

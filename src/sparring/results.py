@@ -28,7 +28,8 @@ class Scale:
     unit: str = "%"
 
     def show(self, number: float, sign: str = "") -> str:
-        return f"{self.factor * number:{sign}z.{1 if self.factor > 1 else 2}f}"
+        """A signed number keeps its sign when it rounds to zero, since a verdict may turn on it."""
+        return f"{self.factor * number + 0.0:{sign or 'z'}.{1 if self.factor > 1 else 2}f}"
 
     def describe(self, estimate: Estimate | None, *, change: bool = False) -> str:
         if not estimate:

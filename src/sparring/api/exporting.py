@@ -2,7 +2,7 @@
 
 import gc
 from pathlib import Path
-from shutil import copyfile, copymode
+from shutil import copyfile
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -20,7 +20,7 @@ from sparring.pretrained import Checkpoint, Hardware, loading
 from sparring.progress import Progress
 from sparring.report.card import model_card
 from sparring.results import Export
-from sparring.runs.files import check_unused
+from sparring.runs.files import check_unused, publish_model
 from sparring.starter import benign_prompts
 
 _PROBES = 8
@@ -59,9 +59,7 @@ def export(config: ExportConfig, *, progress: bool = True) -> Export:
         exported = Export(str(out), dtype, drift, effect, (expected_NV - found_NV).abs().max().item(), len(found_NV))
         card = model_card(trained, result, exported, is_adapter=config.adapter)
         (written / "README.md").write_text(card, encoding="utf-8")
-        for file in written.glob("*.safetensors"):
-            copymode(written / "README.md", file)  # They are written for their owner alone, and servers run as others.
-        written.replace(out)
+        publish_model(written, out)
     return exported
 
 

@@ -9,7 +9,7 @@ from sparring.data.split import group_key, split_rows
 from sparring.progress import Progress
 from sparring.records import Row
 from sparring.results import Estimate
-from sparring.runs.files import check_unused
+from sparring.runs.files import check_unused, publish_model
 
 
 def train_reward_model(config: RewardConfig, *, progress: bool = True) -> Estimate | None:
@@ -38,7 +38,7 @@ def train_reward_model(config: RewardConfig, *, progress: bool = True) -> Estima
         with TemporaryDirectory(dir=out.parent) as scratch:
             trainer.fit([pair for _, pair in training], display)
             trainer.save(written := Path(scratch, "model"))
-            written.replace(out)
+            publish_model(written, out)
         if not checking:
             return None
         display.stage("Scoring held-out pairs")

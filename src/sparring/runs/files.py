@@ -51,6 +51,13 @@ def check_unused(out: Path) -> None:
         raise SparringError(f"{out} is in use. Choose a new or empty folder.")
 
 
+def publish_model(written: Path, out: Path) -> None:
+    """Moves a model's folder into place. Weights are written for their owner alone, and servers run as others."""
+    for file in written.glob("*.safetensors"):
+        shutil.copymode(next(written.glob("*.json")), file)
+    written.replace(out)
+
+
 def check_format(version: object, folder: Path) -> None:
     if version not in range(1, FORMAT_VERSION + 1):
         raise SparringError(f"{folder} is in format {version}. Upgrade Sparring to open it.")
