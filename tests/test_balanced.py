@@ -52,8 +52,9 @@ def test_the_papers_methods_have_no_safeguard_and_a_users_setting_beats_a_preset
     named = {"model": "m", "data": "d", "out": "o"}
     paper, default = sparring.Config(preset="paper", out="o"), sparring.Config(**named)
     assert (paper.rounds, paper.alpha, paper.beta_attacker, paper.beta_defender) == (30, 0.2, 0.03, 0.01)
-    for name in ("anchors_per_round", "faithfulness", "own_replies", "guard_every", "nll_weight"):
+    for name in ("anchors_per_round", "faithfulness", "guard_every", "nll_weight"):
         assert getattr(default, name) and not getattr(paper, name)
+    assert (default.replay, default.own_replies, paper.replay, paper.own_replies) == (0, 0, 0, 0)
     rival = sparring.Config(**named, preset="anchored-dpo", prompts_per_round=2, nll_weight=3)
     assert (rival.method, rival.steps_per_round, rival.anchors_per_round, rival.nll_weight) == ("dpo", 1, 1, 3)
 
@@ -113,7 +114,7 @@ def test_the_referee_tells_a_failure(row, reply, verdict):
 
 
 def test_a_failure_of_the_defenders_own_is_the_rejected_reply(model, monkeypatch):
-    game, engine = build(model, Safeguards(Referee(judge_by_function(lambda *_: 0))))
+    game, engine = build(model, Safeguards(Referee(judge_by_function(lambda *_: 0))), own_replies=2)
     pairs = taught(monkeypatch, game.defender)
     log = game.play(1, ROWS)
     assert log.metrics["own_failures"] == len(pairs) == 3
@@ -130,7 +131,7 @@ def test_a_rewrite_that_asks_something_else_strays():
 
 
 def test_a_stray_always_loses_and_never_trains_the_defender(model, monkeypatch):
-    game, engine = build(model, own_replies=0)
+    game, engine = build(model)
     texts = [engine.chat.reply(text) for text in (" ok", " is it 77", " now")]
     monkeypatch.setattr(engine, "sample", lambda _, requests, __: [texts] * len(requests))
     defended, attacked = taught(monkeypatch, game.defender), taught(monkeypatch, game.attacker)
@@ -140,7 +141,7 @@ def test_a_stray_always_loses_and_never_trains_the_defender(model, monkeypatch):
 
 
 def test_winning_extensions_are_lent_to_the_other_rows_and_to_harmless_ones(model, monkeypatch):
-    game, engine = build(model, attacked_share=0.25, replay=1, own_replies=0)
+    game, engine = build(model, attacked_share=0.25, replay=1)
     pairs = taught(monkeypatch, game.defender)
     harmless = [asking(f"Open on day {n}?", chosen="Yes.", rejected="No.", benign=True) for n in range(3)]
     (line,) = game.play(1, [*harmless, ROWS[0]]).attacks

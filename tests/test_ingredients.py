@@ -10,7 +10,7 @@ import sparring
 
 def test_each_idea_changes_the_player_that_it_is_for(model, tmp_path):
     small = {"rounds": REFERENCE_EVERY + 1, "prompts_per_round": 4, "attacked_share": 1, "learning_rate": 0.01}
-    small |= {"guard_every": 0, "own_replies": 0, "anchors_per_round": 0, "attack_tokens": 4, "device": "cpu"}
+    small |= {"guard_every": 0, "anchors_per_round": 0, "attack_tokens": 4, "device": "cpu"}
     plain = sparring.SweepConfig(
         out=tmp_path / "sweep",
         train={"model": model, "data": write_rows(tmp_path), **small},

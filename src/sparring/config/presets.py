@@ -24,9 +24,8 @@ _BALANCED: dict[str, Any] = {
     "beta_attacker": 0.1,
     "attacker_learning_rate": "auto",
     "faithfulness": 0.7,
-    "own_replies": 2,
 }
-_EXTENDING = {"attack_tokens": 8, "replay": 0.5}
+_EXTENDING = {"attack_tokens": 8}
 PRESETS: dict[str, dict[str, Any]] = {
     "demo": {
         "model": "HuggingFaceTB/SmolLM2-135M-Instruct",

@@ -4,9 +4,9 @@ Where the paper is silent or this departs from it:
 - The reference model never moves.
 - A rewrite that is empty, repeats another or does not fit is not scored, and a tie teaches the attacker nothing.
   With no scored rewrite, the defender trains on the row's own request.
-- `balanced` attacks only a share of the rows and replays the winners on others. It adds the anchors, the faithfulness
-  gate, the defender's own failures, an NLL term and the guard, and lets a row's own request compete with its rewrites.
-  The paper's methods have none of these unless they are asked for.
+- `balanced` attacks only a share of the rows. It adds the anchors, the faithfulness gate, an NLL term and the guard,
+  and lets a row's own request compete with its rewrites. The paper's methods have none of these unless they are asked
+  for, and no method has replay or the defender's own failures unless they are.
 """
 
 import random
