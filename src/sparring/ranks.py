@@ -4,7 +4,9 @@ Every process runs the whole loop and holds the same values. They differ only in
 computes, and in that the first alone writes and prints. A single process never imports torch here.
 """
 
+import atexit
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -54,6 +56,7 @@ def together() -> Iterator[None]:
             if cuda := local_rank() < torch.cuda.device_count():
                 torch.cuda.set_device(local_rank())
             dist.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo", timeout=_PATIENCE)
+            atexit.register(_leave)
     with _as_if(launched()):
         yield
 
@@ -110,6 +113,15 @@ def exchanging() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise RankFailure(f"Another process of this job has stopped. Run it again to resume. ({error})") from None
+
+
+def _leave() -> None:
+    """A gloo thread that frees a tensor while Python shuts down aborts the process, so the threads end first."""
+    import torch.distributed as dist
+
+    if dist.is_initialized():
+        dist.destroy_process_group()
+        time.sleep(0.2)  # Sharded weights keep the group's threads alive. This lets them fall idle.
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Run under torchrun by test_processes.py: trains and evaluates each config of a JSON list, and notes what it held."""
 
+import atexit
 import json
 import os
 import sys
@@ -32,6 +33,7 @@ def counting(name):
     setattr(FastPath, name, counted)
 
 
+atexit.register(lambda: print(f"In a group at exit: {torch.distributed.is_initialized()}"))
 Engine.load = classmethod(noting_load)
 counting("sample")
 counting("logps")

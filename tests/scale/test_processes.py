@@ -56,6 +56,7 @@ def jobs(model, tmp_path_factory):
     script = Path(__file__).with_name("ranks_job.py")
     done = subprocess.run(torchrun(script, json.dumps([*jobs.values()])), capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr[-6000:]
+    assert done.stdout.count("In a group at exit: False") == 2
     return jobs
 
 
