@@ -41,7 +41,8 @@ def build(model, safeguards=None, **settings):
 @pytest.fixture
 def train(model, tmp_path):
     def run(out="run", **changes):
-        given = SMALL | {"rounds": 4, "guard_every": 2, "eval": False, "refusal_budget": 100} | changes
+        given = SMALL | {"rounds": 4, "guard_every": 2, "eval": False, "refusal_budget": 100}
+        given |= {"replay": 0.5, "own_replies": 2} | changes
         config = sparring.Config(model=model, data=write_rows(tmp_path), out=tmp_path / out, **given)
         return sparring.train(config, progress=False)
 

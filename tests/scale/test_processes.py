@@ -17,7 +17,7 @@ from tiny import write_rows
 import sparring
 
 SMALL = {"k": 3, "attack_tokens": 5, "reply_tokens": 6, "lora_rank": 2, "rounds": 2, "device": "cpu", "eval": False}
-UNEVEN = {"prompts_per_round": 5, "guard_every": 1, "refusal_budget": 100}
+UNEVEN = {"prompts_per_round": 5, "guard_every": 1, "refusal_budget": 100, "replay": 0.5, "own_replies": 2}
 CASES = {
     "uneven": UNEVEN,
     "sharded": UNEVEN | {"shard": True, "token_budget": 256},
