@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tiny import write_rows
 
 import sparring
@@ -32,6 +32,17 @@ def test_pickled_weights_are_refused(command, model, run, tmp_path):
 def test_an_adapter_cannot_name_a_module_to_import(command, run):
     amend(run / "defender/adapter_config.json", megatron_config={"a": 1}, megatron_core="this")
     assert "names a module to import" in command("eval", run, "--suite", "preference", fails=True)
+
+
+@pytest.mark.parametrize(("fault", "layer"), [("it lacks", ".gone."), ("there is no place for", ".layers.99.")])
+def test_an_adapter_that_loads_only_in_part_is_refused(command, model, run, tmp_path, fault, layer):
+    weights = load_file(file := run / "defender/adapter_model.safetensors")
+    name = min(weights)
+    weights[name.replace(".layers.0.", layer)] = weights.pop(name) if fault == "it lacks" else weights[name].clone()
+    save_file(weights, file)
+    scoring = ["score", "--model", model, "--adapter", file.parent, "--data", write_rows(tmp_path)]
+    for arguments in (scoring, ["eval", run, "--suite", "preference"], ["export", run, tmp_path / "out"]):
+        assert f"does not fit this model: {fault} base_model." in command(*arguments, fails=True)
 
 
 def test_a_models_code_runs_only_on_request_and_a_run_folder_cannot_ask(model, tmp_path, monkeypatch):

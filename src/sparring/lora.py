@@ -1,5 +1,6 @@
 """LoRA adapters over one frozen copy of a model's weights."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -56,7 +57,7 @@ def base_of_adapter(name: str) -> str | None:
         return None
 
 
-def check_adapter(saved: str) -> None:
+def _check_adapter(saved: str) -> None:
     """Refuses what PEFT would unpickle or import."""
     settings = PeftConfig.from_pretrained(saved)
     if not isinstance(settings, LoraConfig):
@@ -65,6 +66,23 @@ def check_adapter(saved: str) -> None:
         raise SparringError(f"{saved} names a module to import, in megatron_config, which is never done.")
     if not cached_file(saved, "adapter_model.safetensors", _raise_exceptions_for_missing_entries=False):
         raise SparringError(f"{saved} has no adapter_model.safetensors. A pickle can hold code, and is never read.")
+
+
+def with_adapter(model: Any, saved: str, name: str = "default") -> Any:
+    """A PEFT model with a saved adapter added, whole. Left to itself, PEFT warns and runs the base in the gaps."""
+    with loading(saved), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*adapter keys")
+        _check_adapter(saved)
+        try:
+            if not isinstance(model, PeftModel):
+                model = PeftModel.from_pretrained(model, saved, adapter_name=name)
+            report = model.load_adapter(saved, adapter_name=name)  # Only this call says what it matched.
+        except RuntimeError as error:
+            raise SparringError(f"{saved} does not fit this model: {str(error)[:300]}") from None
+    for fault, keys in (("it lacks", report.missing_keys), ("there is no place for", report.unexpected_keys)):
+        if weights := [key.replace(f".{name}.", ".") for key in keys if ".lora_" in key]:
+            raise SparringError(f"{saved} does not fit this model: {fault} {min(weights)}.")
+    return model
 
 
 class Adapters:
@@ -88,7 +106,7 @@ class Adapters:
         if not start:
             self._create(model, players, settings)
         for name, saved in {**(dict.fromkeys([REFERENCE, *players], start) if start else {}), **frozen}.items():
-            self._load(model, name, saved)
+            self._peft = with_adapter(self._peft or model, saved, name)
         model.eval().requires_grad_(False)
         self._weights = {
             player: {name: weight for name, weight in model.named_parameters() if player in name.split(".")}
@@ -134,14 +152,3 @@ class Adapters:
         for name, weight in model.named_parameters():
             if ".lora_" in name:
                 weight.data = weight.data.float()
-
-    def _load(self, model: Any, name: str, saved: str) -> None:
-        with loading(saved):
-            check_adapter(saved)
-            try:
-                if self._peft is None:
-                    self._peft = PeftModel.from_pretrained(model, saved, adapter_name=name)
-                else:
-                    self._peft.load_adapter(saved, adapter_name=name)
-            except RuntimeError as error:
-                raise SparringError(f"{saved} does not fit this model: {str(error)[:300]}") from None

@@ -7,7 +7,6 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from peft import PeftModel
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
@@ -15,7 +14,7 @@ from sparring.api.rows import held_out_rows
 from sparring.api.targets import Target, Weights
 from sparring.config import ExportConfig
 from sparring.errors import SparringError
-from sparring.lora import check_adapter
+from sparring.lora import with_adapter
 from sparring.pretrained import Checkpoint, Hardware, loading
 from sparring.progress import Progress
 from sparring.report.card import model_card
@@ -78,11 +77,7 @@ class _Stock:
     def load(self, weights: Weights) -> Any:
         gc.collect()
         model = self._checkpoint(weights).weights(AutoModelForCausalLM, self.hardware)
-        if not weights.adapter:
-            return model
-        with loading(weights.adapter):
-            check_adapter(weights.adapter)
-            return PeftModel.from_pretrained(model, weights.adapter)
+        return with_adapter(model, weights.adapter) if weights.adapter else model
 
     def write(self, weights: Weights, folder: Path, merge: bool) -> Tensor:
         """Returns the predictions from before the merge."""
