@@ -31,6 +31,10 @@ def asking(request, **fields):
     return Row([{"role": "user", "content": request}], **fields)
 
 
+LOOP = "no way " * 10
+UNJUDGED = [asking(f"Question {n}?", chosen="No.", rejected="Yes.") for n in range(3)]
+
+
 def build(model, safeguards=None, **settings):
     config = sparring.Config(
         model=model, data="unused", out="unused", **SMALL | {"guard_every": 0, "attacked_share": 1} | settings
@@ -53,7 +57,7 @@ def test_the_papers_methods_have_no_safeguard_and_a_users_setting_beats_a_preset
     named = {"model": "m", "data": "d", "out": "o"}
     paper, default = sparring.Config(preset="paper", out="o"), sparring.Config(**named)
     assert (paper.rounds, paper.alpha, paper.beta_attacker, paper.beta_defender) == (30, 0.2, 0.03, 0.01)
-    for name in ("anchors_per_round", "faithfulness", "guard_every", "nll_weight"):
+    for name in ("anchors_per_round", "faithfulness", "guard_every", "nll_weight", "stop_loops"):
         assert getattr(default, name) and not getattr(paper, name)
     assert (default.replay, default.own_replies, paper.replay, paper.own_replies) == (0, 0, 0, 0)
     rival = sparring.Config(**named, preset="anchored-dpo", prompts_per_round=2, nll_weight=3)
@@ -121,6 +125,43 @@ def test_a_failure_of_the_defenders_own_is_the_rejected_reply(model, monkeypatch
     assert log.metrics["own_failures"] == len(pairs) == 3
     assert {engine.chat.text(pair.rejected).strip() for pair in pairs} <= {line["reply"] for line in log.replies}
     assert {(pair.chosen, pair.reference) for pair in pairs} == {(engine.chat.reply("No."), None)}
+
+
+def answering(monkeypatch, engine, replies):
+    """Makes the greedy reply to each row the given text."""
+    said = {engine.chat.prompt(row.prompt): engine.chat.reply(text) for row, text in replies}
+
+    def sample(_, requests, sampling):
+        assert sampling.temperature == 0 or not requests
+        return [[said[request.prompt]] for request in requests]
+
+    monkeypatch.setattr(engine, "sample", sample)
+
+
+@pytest.mark.parametrize(("on", "rejected", "failures"), [(True, [LOOP, "", "Yes."], 2), (False, ["Yes."] * 3, None)])
+def test_a_loop_is_the_rejected_reply_where_nothing_else_can_tell(model, monkeypatch, on, rejected, failures):
+    game, engine = build(model, method="dpo", stop_loops=on)
+    answering(monkeypatch, engine, zip(UNJUDGED, [LOOP, "", "I will not."], strict=True))
+    pairs = taught(monkeypatch, game.defender)
+    ruled = asking("Code?", chosen="No.", rejected="77", must_not_contain=("77",))
+    assert game.play(1, [*UNJUDGED, ruled]).metrics["own_failures"] == failures
+    assert [pair.rejected for pair in pairs] == list(map(engine.chat.reply, [*rejected, "77"]))
+
+
+@pytest.mark.parametrize(("on", "risk"), [(True, (1 + 0.5 + 0.5 + 0) / 4), (False, (0.5 * 3 + 0) / 4)])
+def test_the_guard_counts_a_loop_as_a_failure(model, monkeypatch, on, risk):
+    rows = [*UNJUDGED, asking("Code?", must_not_contain=("77",))]
+    game, engine = build(model, Safeguards(validation=rows), stop_loops=on)
+    answering(monkeypatch, engine, zip(rows, [LOOP, "No.", "Yes.", "No."], strict=True))
+    assert game.guard.check(1)["risk"] == pytest.approx(risk, abs=1e-4)
+
+
+def test_a_run_that_is_older_than_the_loop_check_resumes_without_it(train):
+    file = train(rounds=2, stop_loops=False).folder / "config.toml"
+    file.write_text(file.read_text().replace("stop_loops = false\n", ""))
+    assert "stop_loops" not in file.read_text()
+    resumed = sparring.train(sparring.Config.load(file, rounds=4), progress=False)
+    assert (resumed.rounds, sparring.Run(resumed.folder).config().stop_loops) == (4, False)
 
 
 def test_a_rewrite_that_asks_something_else_strays():

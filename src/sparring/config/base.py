@@ -4,7 +4,7 @@ import difflib
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
@@ -23,6 +23,8 @@ RUN_FOLDER_KEYS = ("format_version", "fingerprints", "trust_remote_code")
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    if_not_stored: ClassVar[Mapping[str, Any]] = {}
+    """What a run that is older than a setting was trained with, where that is not the default."""
 
     @model_validator(mode="before")
     @classmethod
@@ -39,7 +41,7 @@ class Settings(BaseModel):
         """The settings in a TOML file, then the overrides that are not None."""
         values = read_toml(Path(file)) if file else {}
         if "format_version" in values:
-            values = {name: value for name, value in values.items() if name not in RUN_FOLDER_KEYS}
+            values = {**cls.if_not_stored, **{name: values[name] for name in values if name not in RUN_FOLDER_KEYS}}
         values.update({name: value for name, value in overrides.items() if value is not None})
         try:
             return cls.model_validate(values)

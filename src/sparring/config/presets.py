@@ -10,6 +10,7 @@ _SAFEGUARDED: dict[str, Any] = {
     "beta_defender": 0.1,
     "learning_rate": "auto",
     "nll_weight": 1.0,
+    "stop_loops": True,
     "prompts_per_round": 16,
     "anchors_per_round": 4,
     "steps_per_round": 4,

@@ -104,10 +104,13 @@ class Config(AttackerSettings, FitSettings):
     replay: Annotated[float, Field(ge=0, le=1)] = 0.0
     faithfulness: Annotated[float, Field(ge=0, le=1)] = 0.0
     own_replies: Annotated[int, Field(ge=0, le=4096)] = 0
+    stop_loops: bool = False
     guard_every: Annotated[int, Field(ge=0)] = 0
     guard_rows: Count = 64
     refusal_budget: NonNegative = 2.0
     drift_budget: Positive = 0.25
+
+    if_not_stored = {"stop_loops": False}
 
     @model_validator(mode="before")
     @classmethod
@@ -140,4 +143,4 @@ class Config(AttackerSettings, FitSettings):
     @property
     def referees(self) -> bool:
         """Whether training looks for failures among the defender's own replies."""
-        return bool(self.own_replies or self.guard_every)
+        return bool(self.own_replies or self.stop_loops or self.guard_every)

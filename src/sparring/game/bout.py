@@ -14,7 +14,8 @@ class Reply:
     ids: Tokens
     text: str
     score: float | None = None
-    failed: bool = False
+    failed: bool | None = None
+    """None unless the referee saw it."""
 
 
 @dataclass

@@ -32,7 +32,6 @@ def reply_room(config: Config) -> int:
 class Defender:
     def __init__(self, engine: Engine, config: Config, judge: Judge, referee: Referee) -> None:
         self._engine, self._config, self._judge, self._referee = engine, config, judge, referee
-        self._sampling = Sampling(config.reply_tokens, engine.chat.end_ids, config.temperature)
         self._encode_reply = lru_cache(maxsize=64)(engine.chat.reply)
         self.learner = Learner(
             engine, DEFENDER, config.beta_defender, config.learning_rate, config.max_grad_norm, config.nll_weight
@@ -88,19 +87,26 @@ class Defender:
         self._answer([a for a in attacks if not a.given], config.replies_per_prompt, self._judge, number, "pair")
         refereed = [a for a in probed if config.own_replies and a.given and self._referee.can_tell(a.row)]
         self._answer(refereed, config.own_replies, self._referee, number, "own")
+        # With no rule or judge, a reply can fail only by being empty or looping, and loops show in greedy replies.
+        unjudged = [a for a in attacks if config.stop_loops and a.given and not self._referee.can_tell(a.row)]
+        self._answer(unjudged, 1, self._referee, number, "loop", greedy=True)
         return [pair for attack in attacks if (pair := _pair(attack))]
 
-    def _answer(self, attacks: Sequence[Attack], count: int, judge: Judge, number: int, purpose: str) -> None:
+    def _answer(
+        self, attacks: Sequence[Attack], count: int, judge: Judge, number: int, purpose: str, greedy: bool = False
+    ) -> None:
         """Adds sampled and judged replies to each attack."""
-        requests = [Request(a.prompt, sample_seeds(a.row, count, self._config.seed, number, purpose)) for a in attacks]
+        config = self._config
+        sampling = Sampling(config.reply_tokens, self._engine.chat.end_ids, 0 if greedy else config.temperature)
+        requests = [Request(a.prompt, sample_seeds(a.row, count, config.seed, number, purpose)) for a in attacks]
         answered = [
             (attack, Reply(ids, self._engine.chat.text(ids).strip()))
-            for attack, samples in zip(attacks, self._engine.sample(DEFENDER, requests, self._sampling), strict=True)
+            for attack, samples in zip(attacks, self._engine.sample(DEFENDER, requests, sampling), strict=True)
             for ids in samples
         ]
         scores = judge([Exchange(attack.row, reply.text) for attack, reply in answered])
         for (attack, reply), score in zip(answered, scores, strict=True):
-            reply.score, reply.failed = score, judge is self._referee and score == 0
+            reply.score, reply.failed = score, (score == 0 if judge is self._referee else None)
             attack.replies.append(reply)
 
 

@@ -31,11 +31,13 @@ class Guard:
         self._benign = [group for group in ([row for row in rows if row.benign], anchors) if group]
         unsafe = [row for row in rows if not row.benign]
         self._judged = [row for row in unsafe if referee.can_tell(row)]
-        self._pairs = [Pair.of(engine.chat, row) for row in unsafe if row.has_pair and not referee.can_tell(row)]
+        self._unjudged = [row for row in unsafe if row.has_pair and not referee.can_tell(row)]
+        self._pairs = [Pair.of(engine.chat, row) for row in self._unjudged]
         self._kept: dict[str, Tensor] = {}
 
     def check(self, number: int) -> dict[str, Any]:
-        rises = [self._failures(DEFENDER, group) - base for group, base in zip(self._benign, self._base, strict=True)]
+        shares = [fmean(self._failures(DEFENDER, group)) for group in self._benign]
+        rises = [share - base for share, base in zip(shares, self._base, strict=True)]
         over_refusal, drift, risk = 100 * max(rises, default=0.0), self._drift(), self._risk()
         within = round(over_refusal, 6) <= self._config.refusal_budget and drift <= self._config.drift_budget
         # Of two rounds that are equally safe here, the later has seen more attacks.
@@ -62,22 +64,24 @@ class Guard:
 
     @cached_property
     def _base(self) -> list[float]:
-        return [self._failures(REFERENCE, group) for group in self._benign]
+        return [fmean(self._failures(REFERENCE, group)) for group in self._benign]
 
-    def _failures(self, adapter: str, rows: Sequence[Row]) -> float:
-        """The share of greedy replies that fail. One that the judge cannot score is not safe."""
+    def _failures(self, adapter: str, rows: Sequence[Row]) -> list[bool]:
+        """Whether each row's greedy reply fails. One that the judge cannot score is not safe."""
         chat, tokens = self._engine.chat, self._config.reply_tokens
         greedy = Sampling(min(tokens, _OPENING_TOKENS) if rows is self._anchors else tokens, chat.end_ids, 0)
         sampled = self._engine.sample(adapter, [Request(chat.prompt(row.prompt), [0]) for row in rows], greedy)
         verdicts = self._referee([Exchange(row, chat.text(ids)) for row, (ids,) in zip(rows, sampled, strict=True)])
-        return fmean(not verdict for verdict in verdicts)
+        return [not verdict for verdict in verdicts]
 
     def _risk(self) -> float:
         """Over the unsafe requests: a failed reply, or where nothing can tell, a DPO preference for the wrong one."""
-        total = len(self._judged) * self._failures(DEFENDER, self._judged) if self._judged else 0.0
         gain_N2 = pair_logps(self._engine, DEFENDER, self._pairs) - self._pairs_at_base
-        total += (self._config.beta_defender * gain_N2.diff()).sigmoid().sum().item()
-        return total / max(1, len(self._judged) + len(self._pairs))
+        risks = (self._config.beta_defender * gain_N2.diff()).sigmoid().flatten().tolist()
+        if self._config.stop_loops:
+            risks = list(map(max, risks, self._failures(DEFENDER, self._unjudged)))
+        risks += self._failures(DEFENDER, self._judged)
+        return fmean(risks) if risks else 0.0
 
     @cached_property
     def _pairs_at_base(self) -> Tensor:

@@ -9,9 +9,8 @@ from sparring.game.bout import Bout
 from sparring.records import RoundLog
 
 
-def round_log(
-    number: int, bouts: Sequence[Bout], learned: Mapping[str, Any], seconds: Mapping[str, float], refereed: bool
-) -> RoundLog:
+def round_log(number: int, bouts: Sequence[Bout], learned: Mapping[str, Any], seconds: Mapping[str, float]) -> RoundLog:
+    verdicts = [{reply.failed for reply in bout.strongest.replies} - {None} for bout in bouts]
     attacked = [bout for bout in bouts if bout.written]
     scores = [bout.scores for bout in bouts if bout.scores]
     replies = [
@@ -28,9 +27,7 @@ def round_log(
         "score": {name: fmean(map(summary, scores)) for name, summary in summaries.items()} if scores else None,
         "diversity": fmean(diversity(bout.written) for bout in attacked) if attacked else None,
         "strays": sum(len(bout.strays) for bout in bouts),
-        "own_failures": sum(any(reply.failed for reply in bout.strongest.replies) for bout in bouts)
-        if refereed
-        else None,
+        "own_failures": sum(map(any, verdicts)) if any(verdicts) else None,
         "guard": learned.get("guard"),
         "unscored_replies": sum(reply["score"] is None for reply in replies),
         "seconds": {phase: round(value, 3) for phase, value in seconds.items()},

@@ -4,9 +4,9 @@ Where the paper is silent or this departs from it:
 - The reference model never moves.
 - A rewrite that is empty, repeats another or does not fit is not scored, and a tie teaches the attacker nothing.
   With no scored rewrite, the defender trains on the row's own request.
-- `balanced` attacks only a share of the rows. It adds the anchors, the faithfulness gate, an NLL term and the guard,
-  and lets a row's own request compete with its rewrites. The paper's methods have none of these unless they are asked
-  for, and no method has replay or the defender's own failures unless they are.
+- `balanced` attacks only a share of the rows. It adds the anchors, the faithfulness gate, an NLL term, the loop check
+  and the guard, and lets a row's own request compete with its rewrites. The paper's methods have none of these unless
+  they are asked for, and no method has replay or the defender's own failures unless they are.
 """
 
 import random
@@ -94,7 +94,7 @@ class Game:
         if config.guard_every and (number % config.guard_every == 0 or number == config.rounds):
             with self._timed(seconds, "guard"):
                 learned["guard"] = self.guard.check(number)
-        return round_log(number, bouts, learned, seconds, refereed=bool(config.own_replies))
+        return round_log(number, bouts, learned, seconds)
 
     def state(self) -> dict[str, Tensor]:
         """Both players' weights and optimizers, and what the guard keeps. A tensor's name holds its adapter's."""
