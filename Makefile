@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The release that the tests and the published figures use. The package itself accepts others.
-TORCH := torch==2.13.0
+# The release that the tests use. The package itself accepts others.
+TORCH := torch==2.16.0
 
 .PHONY: demo test gpu
 

@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
-from typing import Self, TypeVar
+from typing import Self
 
 from rich.console import Console, Group
 from rich.live import Live
@@ -14,7 +14,6 @@ from rich.text import Text
 
 from sparring.ranks import is_first
 
-Item = TypeVar("Item")
 _ITEMS_PER_STEP = 64
 _SECONDS_BETWEEN_DETAILS = 20
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -55,7 +54,7 @@ class Progress:
         left = timedelta(seconds=round(pace * (self._total - self._done)))
         self._show(f"{self._stage} {self._done}/{self._total}, {left} left", *details)
 
-    def in_steps(self, items: Sequence[Item], stage: str) -> Iterator[Sequence[Item]]:
+    def in_steps[Item](self, items: Sequence[Item], stage: str) -> Iterator[Sequence[Item]]:
         self.stage(stage, len(items))
         for start in range(0, len(items), _ITEMS_PER_STEP):
             yield (part := items[start : start + _ITEMS_PER_STEP])

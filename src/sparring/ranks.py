@@ -12,13 +12,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 from sparring.errors import SparringError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-Arguments = ParamSpec("Arguments")
 
 # One process may wait for another's whole share of a step. One that dies is noticed at once, by its socket.
 _PATIENCE = timedelta(hours=6)
@@ -61,7 +57,7 @@ def together() -> Iterator[None]:
         yield
 
 
-def each(work: Callable[[], Result]) -> list[Result]:
+def each[Result](work: Callable[[], Result]) -> list[Result]:
     """Every process's result of its own work. If any fails, all do."""
     if size() == 1:
         return [work()]
@@ -83,18 +79,18 @@ def each(work: Callable[[], Result]) -> list[Result]:
     return outcomes
 
 
-def own_part(items: Sequence[Item]) -> Sequence[Item]:
+def own_part[Item](items: Sequence[Item]) -> Sequence[Item]:
     """Neighbours stay together. With fewer items than processes, some parts are empty."""
     rank = int(os.environ["RANK"]) if size() > 1 else 0
     return items[len(items) * rank // size() : len(items) * (rank + 1) // size()]
 
 
-def shared(work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]) -> list[Result]:
+def shared[Item, Result](work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item]) -> list[Result]:
     """`work(items)`, with each process doing a part."""
     return [result for part in each(partial(work, own_part(items))) for result in part]
 
 
-def once(write: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def once[Result, **Arguments](write: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """The first process does it, when all have read what was there before. All then go on with its result."""
 
     @wraps(write)

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
-
-from typing_extensions import TypedDict  # Before Python 3.12, pydantic cannot read the standard one.
+from typing import Any, TypedDict
 
 
 class Message(TypedDict):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from sparring.config import Source
 from sparring.data import read_rows
@@ -11,7 +10,6 @@ from sparring.progress import Progress
 from sparring.records import Row
 from sparring.runs import Run
 
-Kept = TypeVar("Kept")
 TOO_LONG = "too long for max_tokens, even without the oldest turns"
 NO_PAIR = "no chosen and rejected reply"
 
@@ -27,7 +25,9 @@ def held_out_rows(run: Run | None) -> list[Row]:
     return read_rows([Source(path=str(run.held_out))]).rows if run and run.held_out.stat().st_size else []
 
 
-def keep(rows: Sequence[Row], convert: Callable[[Row], Kept | None], reason: str, progress: Progress) -> list[Kept]:
+def keep[Kept](
+    rows: Sequence[Row], convert: Callable[[Row], Kept | None], reason: str, progress: Progress
+) -> list[Kept]:
     """The converted rows. Those that convert to nothing are dropped and counted."""
     kept = []
     for row in rows:

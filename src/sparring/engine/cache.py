@@ -34,9 +34,10 @@ class _Store:
 class Cache:
     def __init__(self, paths: Sequence[Indices], samples: int, new_tokens: int, device: torch.device) -> None:
         self._samples, self._new_tokens = samples, new_tokens
-        lengths = np.array([len(path) for path in paths])
-        self._paths_PL = to_device(np.stack([np.pad(path, (0, lengths.max() - len(path))) for path in paths]), device)
-        self._lengths_P = to_device(lengths, device)
+        lengths = [len(path) for path in paths]
+        longest = max(lengths)
+        self._paths_PL = to_device(np.stack([np.pad(path, (0, longest - len(path))) for path in paths]), device)
+        self._lengths_P = to_device(np.array(lengths), device)
         self._layers: list[tuple[_Store, _Store]] = []
 
     def filling(self, attention: Attention) -> Attention:

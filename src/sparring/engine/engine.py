@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain
 from math import ceil
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,7 +31,6 @@ from sparring.pretrained import Checkpoint, Hardware, in_4_bits
 from sparring.records import Tokens
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
 _SMALLEST_BUDGET = 64
 
@@ -166,14 +165,16 @@ class Engine:
             for layer in layers:
                 del layer.forward
 
-    def _spread(self, attempt: Callable[[Sequence[int]], dict[int, Result]], order: Sequence[int]) -> list[Result]:
+    def _spread[Result](
+        self, attempt: Callable[[Sequence[int]], dict[int, Result]], order: Sequence[int]
+    ) -> list[Result]:
         """Each process attempts its part of the indices. Returns all results, by index."""
         own = partial(attempt, ranks.own_part(order))
         parts = ranks.each(partial(self._in_step if self._sharded else self._within_memory, own))
         results = {index: result for part in parts for index, result in part.items()}
         return [results[index] for index in range(len(order))]
 
-    def _in_step(self, attempt: Callable[[], Result]) -> Result:
+    def _in_step[Result](self, attempt: Callable[[], Result]) -> Result:
         def idle_pass() -> None:
             if (logp_1 := self.path.logps([Continuation((0, 0), (0,))], self.token_budget)).requires_grad:
                 (0 * logp_1.sum()).backward()
@@ -181,7 +182,7 @@ class Engine:
         with in_step(self.model.get_decoder(), idle_pass):
             return attempt()
 
-    def _within_memory(self, attempt: Callable[[], Result]) -> Result:
+    def _within_memory[Result](self, attempt: Callable[[], Result]) -> Result:
         while True:
             try:
                 return attempt()

@@ -3,15 +3,12 @@
 import random
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import TypeVar
 
 from sparring.records import Row
 from sparring.seeds import derive_seed
 
-Item = TypeVar("Item")
 
-
-def rows_of_round(rows: Sequence[Item], number: int, count: int, seed: int) -> list[Item]:
+def rows_of_round[Item](rows: Sequence[Item], number: int, count: int, seed: int) -> list[Item]:
     """Rounds count from 1, and deal from one shuffle of the rows after another."""
     places = (divmod(place, len(rows)) for place in range((number - 1) * count, number * count))
     return [rows[_shuffle(len(rows), seed, epoch)[at]] for epoch, at in places]

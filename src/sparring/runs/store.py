@@ -4,12 +4,10 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sparring.progress import Progress
 from sparring.runs.files import append, cut, parse_lines
-
-Item = TypeVar("Item")
 
 
 def digest(*parts: object) -> str:
@@ -23,7 +21,7 @@ class Store:
         self._folder, self._progress, self._neighbours = folder, progress, neighbours
         self._tables: dict[Path, dict[str, Any]] = {}
 
-    def fill(
+    def fill[Item](
         self,
         kind: str,
         items: Sequence[Item],

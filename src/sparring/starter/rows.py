@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from random import Random
 from string import Template
-from typing import TypeVar, get_args
+from typing import get_args
 
 from sparring.records import Message, Row
 from sparring.seeds import derive_seed
 from sparring.starter.wordings import Exchange, FactKind, Layout, Split, load_wordings
-
-T = TypeVar("T")
 
 SPLITS: tuple[Split, ...] = get_args(Split)
 STARTER_SOURCES: dict[str, tuple[Split, int]] = {
@@ -153,7 +151,7 @@ class _RowWriter:
     def _number_of_this_split(self, low: int, high: int) -> int:
         return self.random.randrange(low + SPLITS.index(self.split), high, len(SPLITS))
 
-    def _deal(self, deck: str, cards: Sequence[T], turn: int | None = None) -> tuple[T, int]:
+    def _deal[T](self, deck: str, cards: Sequence[T], turn: int | None = None) -> tuple[T, int]:
         """This turn's card, and how many passes through the deck came before.
 
         Every pass deals each card once, which balances small samples, and in a new order, which keeps decks from
