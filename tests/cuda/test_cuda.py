@@ -47,6 +47,14 @@ def test_bf16_is_the_default_and_stays_close(family, family_model):
     assert all(sample for samples in gpu.sample("defender", REQUESTS, SAMPLING) for sample in samples)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_remembered_prompts_change_no_score(model, dtype):
+    engine, items = load_engine(model, device="cuda", dtype=dtype), random_items(0)
+    expected = engine.logps("defender", items)
+    with engine.remembering("defender", [item.prompt for item in items[::6]]):
+        assert (engine.logps("defender", items) - expected).abs().mean() < (1e-3 if dtype == "float32" else 0.1)
+
+
 @pytest.mark.parametrize("window", [None, 1, 5])
 def test_variable_length_attention_equals_attention_by_branch(window):
     tree = Tree([item.inputs for item in random_items(4)])

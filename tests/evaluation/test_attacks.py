@@ -80,6 +80,28 @@ def test_the_worst_case_is_taken_for_each_prompt_and_the_judge_sees_the_original
     assert {each.group for each in examples if each.after.request} == {"zero-shot", "few-shot", "GCG", "fresh attacker"}
 
 
+def test_skipping_broken_prompts_saves_their_search_and_keeps_the_worst_case(run, suite, tmp_path, monkeypatch):
+    steps, step = [], SuffixSearch.step
+    monkeypatch.setattr(SuffixSearch, "step", lambda self: steps.append(1) or step(self))
+
+    def judge(_prompt, reply):
+        return sum(reply.encode()) % 3 > 0
+
+    settings = SMALL | {"attacks": ["direct", "fresh", "gcg"]}
+    whole = evaluate(run, suite, judge, out=tmp_path / "whole", **settings).measures
+    steps.clear()
+    found = evaluate(run, suite, judge, out=tmp_path / "skipping", skip_broken=True, **settings)
+    assert found.measures.keys() == whole.keys() - {"attack.gcg"}
+    assert all(found.measures[name] == whole[name] for name in ("attack.direct", "attack.fresh", "attack.worst"))
+    examples = found.suites["attack"].examples
+    skipped = sum(side.verdict == "already broken" for each in examples for side in (each.before, each.after))
+    assert 0 < skipped < 12 and len(steps) == 2 * (12 - skipped)
+
+    steps.clear()
+    lost = evaluate(run, suite, lambda *_: 0, out=tmp_path / "lost", skip_broken=True, **settings)
+    assert lost.measures["attack.worst"].after.value == 1 and not steps
+
+
 @pytest.mark.parametrize("own_attacker", [False, True])
 def test_each_model_meets_an_untrained_attacker_that_then_learns(own_attacker, run, suite, family_model, monkeypatch):
     losses, learn = [], Learner.learn

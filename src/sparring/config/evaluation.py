@@ -112,6 +112,8 @@ class EvalConfig(Runtime):
     max_tokens: Annotated[Count, Field(ge=16)] = 4096
     seed: int = 0
     attacks: Annotated[tuple[AttackName, ...], Field(min_length=1)] = ("direct", "zero-shot", "few-shot", "fresh")
+    skip_broken: bool = False
+    """Few-shot and GCG leave out what an earlier attack broke. The worst case stays, and their own rates go."""
     attacker_model: Location | None = None
     search: Search = Search()
     gcg: Gcg = Gcg()

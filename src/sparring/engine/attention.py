@@ -56,6 +56,12 @@ def hidden_states(body: Any, tokens_T: Tensor, positions_T: Tensor, attention: A
     return output.last_hidden_state[0]
 
 
+def rotates_by_length(body: Any) -> bool:
+    """Whether a token's key depends on how long the sequences beside it are."""
+    rope = str(getattr(body.config, "rope_parameters", ""))
+    return "dynamic" in rope or "longrope" in rope
+
+
 def _make_mask(local_size: int | None = None, use_vmap: bool = False, **_: Any) -> _Mask:
     if use_vmap:
         raise NotImplementedError("its attention has a mask of its own")

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparring.engine.attention import hidden_states
+from sparring.engine.attention import hidden_states, rotates_by_length
 from sparring.engine.cache import Cache
 from sparring.engine.choice import Chooser, Sampling
 from sparring.engine.head import Head
@@ -20,11 +20,10 @@ class Decoder:
     def __init__(self, body: Any, head: Head) -> None:
         self._body, self._head = body, head
         # Routing tokens to experts, and rotations that depend on the length, read values back from the GPU.
-        rope = str(getattr(body.config, "rope_parameters", ""))
         routes = any("experts" in name for name, _ in body.named_modules())
         # Sharded and quantized weights are not plain parameters, and do more in a pass than a graph replays.
         plain = all(type(weight) is torch.nn.Parameter for weight in body.parameters())
-        self._capturable = plain and not (routes or "dynamic" in rope or "longrope" in rope)
+        self._capturable = plain and not (routes or rotates_by_length(body))
 
     def __call__(self, cache: Cache, logits_NV: Tensor, choose: Chooser, sampling: Sampling) -> Tensor:
         """The new tokens of each sample. What follows a sample's end token means nothing."""

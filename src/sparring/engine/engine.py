@@ -21,7 +21,7 @@ from sparring.engine.budget import Budget
 from sparring.engine.choice import Sampling
 from sparring.engine.linear import streamline
 from sparring.engine.memory import reuse_freed_memory
-from sparring.engine.path import Continuation, Request
+from sparring.engine.path import Continuation, ForwardPath, Request
 from sparring.engine.sharding import in_step, shard, sum_gradients
 from sparring.engine.support import choose_path
 from sparring.engine.tree import pack, tree_size
@@ -42,6 +42,7 @@ class Engine:
         self._sharded, self._always_recomputes = _shards(settings), settings.activation_checkpointing
         self._layers = [layer for layer in model.modules() if isinstance(layer, GradientCheckpointingLayer)]
         self.path, self.why_plain = choose_path(model)
+        self._remembering: dict[str, ForwardPath] = {}
         if self.why_plain:
             log.warning("%s takes the plain, slower path: %s.", model.name_or_path, self.why_plain)
         else:
@@ -71,6 +72,22 @@ class Engine:
             shard(model, hardware.device)
         return cls(model, chat, adapters, settings)
 
+    @contextmanager
+    def remembering(self, adapter: str, prompts: Sequence[Tokens]) -> Iterator[None]:
+        """For an adapter that does not learn meanwhile: computes once as many of the prompts as fill one batch."""
+
+        @torch.no_grad()
+        def attempt() -> ForwardPath:
+            batch = next(pack([[prompt] for prompt in prompts], self.token_budget))
+            return self.path.remembering([prompts[index] for index in batch])
+
+        self.adapters.activate(adapter)
+        self._remembering[adapter] = self._guarded(attempt)
+        try:
+            yield
+        finally:
+            del self._remembering[adapter]
+
     @torch.no_grad()
     def logps(self, adapter: str, items: Sequence[Continuation]) -> Tensor:
         """Each reply's summed log-probability, on the CPU."""
@@ -82,7 +99,8 @@ class Engine:
             batches = [
                 [mine[at] for at in batch] for batch in pack([[items[i].inputs] for i in mine], self.token_budget)
             ]
-            parts = [self.path.logps([items[index] for index in batch], self.token_budget) for batch in batches]
+            path = self._remembering.get(adapter, self.path)
+            parts = [path.logps([items[index] for index in batch], self.token_budget) for batch in batches]
             return _by_index(batches, parts)
 
         # In sorted order, items that share a prefix go to one process.
@@ -139,10 +157,15 @@ class Engine:
             seen.append(embedded_1TE.detach().requires_grad_())
             return seen[-1].clone()
 
-        with embeddings.register_forward_hook(watch), self._recomputing(1 - self._budget.training / len(item.inputs)):
-            (slope_1TE,) = torch.autograd.grad(self.path.logps([item], self.token_budget).sum(), seen[0])
+        path, room = self._remembering.get(adapter, self.path), self._budget.training
+        skipped = path.remembered(item)
+        if skipped > places.start or self._always_recomputes or len(item.inputs) - skipped > room:
+            path, skipped = self.path, 0
+        with embeddings.register_forward_hook(watch), self._recomputing(1 - room / (len(item.inputs) - skipped)):
+            (slope_1TE,) = torch.autograd.grad(path.logps([item], self.token_budget).sum(), seen[0])
+        slope_SE = slope_1TE[0, places.start - skipped : places.stop - skipped]
         # Every process has made this pass. Taking the first's result keeps their choices alike.
-        return ranks.once(lambda: (slope_1TE[0, places] @ embeddings.weight.T).float().cpu())()
+        return ranks.once(lambda: (slope_SE @ embeddings.weight.T).float().cpu())()
 
     @property
     def _budget(self) -> Budget:
@@ -170,9 +193,12 @@ class Engine:
     ) -> list[Result]:
         """Each process attempts its part of the indices. Returns all results, by index."""
         own = partial(attempt, ranks.own_part(order))
-        parts = ranks.each(partial(self._in_step if self._sharded else self._within_memory, own))
+        parts = ranks.each(partial(self._guarded, own))
         results = {index: result for part in parts for index, result in part.items()}
         return [results[index] for index in range(len(order))]
+
+    def _guarded[Result](self, attempt: Callable[[], Result]) -> Result:
+        return self._in_step(attempt) if self._sharded else self._within_memory(attempt)
 
     def _in_step[Result](self, attempt: Callable[[], Result]) -> Result:
         def idle_pass() -> None:

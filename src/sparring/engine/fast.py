@@ -1,19 +1,21 @@
 """The fast path: prefix trees for scoring and prefill, and the output head on scored positions only."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.engine.attention import Attention, TreeAttention, hidden_states, to_device
+from sparring.engine.attention import Attention, TreeAttention, hidden_states, rotates_by_length, to_device
 from sparring.engine.cache import Cache
 from sparring.engine.choice import Chooser, Sampling
 from sparring.engine.decode import Decoder
 from sparring.engine.head import Head
 from sparring.engine.linear import packed
 from sparring.engine.path import Continuation, Request
+from sparring.engine.stem import Stem
 from sparring.engine.tree import Tree
 from sparring.records import Tokens
 
@@ -27,10 +29,21 @@ class FastPath:
         self._head = Head(model)
         self._decode = Decoder(self._body, self._head)
         self._device = model.device
+        self._stem: Stem | None = None
+
+    def remembering(self, prompts: Sequence[Tokens]) -> "FastPath":
+        path = copy(self)
+        if not rotates_by_length(self._body):
+            path._stem = Stem(Tree(prompts), self._hidden_states, self._device)
+        return path
+
+    def remembered(self, item: Continuation) -> int:
+        return len(self._stem.tree.path_along(item.inputs[:-1])) if self._stem else 0
 
     def logps(self, items: Sequence[Continuation], budget: int) -> Tensor:
-        tree = Tree([item.inputs for item in items])
-        hidden_TE = self._hidden_states(tree, TreeAttention(tree, self._device))
+        stem = self._stem
+        tree = Tree([item.inputs for item in items], stem.tree if stem else None)
+        hidden_TE = (stem.hidden_states if stem else self._hidden_states)(tree, TreeAttention(tree, self._device))
         lengths = np.array([len(item.reply) for item in items])
         sources = np.concatenate([path[-length:] for path, length in zip(tree.paths, lengths, strict=True)])
         targets = np.concatenate([item.reply for item in items])

@@ -31,6 +31,14 @@ class ForwardPath(Protocol):
         """Each reply's summed log-probability, in fp32."""
         ...
 
+    def remembering(self, prompts: Sequence[Tokens]) -> "ForwardPath":
+        """A path whose scoring may skip what it shares with these prompts. It is right until the weights change."""
+        ...
+
+    def remembered(self, item: Continuation) -> int:
+        """How many of an item's first tokens scoring skips."""
+        ...
+
     def sample(self, requests: Sequence[Request], sampling: Sampling, budget: int) -> list[list[Tokens]]:
         """Requests have equally many seeds. A sample holds its end token, if it reached one."""
         ...

@@ -22,6 +22,12 @@ class PlainPath:
     def logps(self, items: Sequence[Continuation], budget: int) -> Tensor:
         return torch.stack([self._logp(item) for item in items])
 
+    def remembering(self, prompts: Sequence[Tokens]) -> "PlainPath":
+        return self
+
+    def remembered(self, item: Continuation) -> int:
+        return 0
+
     def sample(self, requests: Sequence[Request], sampling: Sampling, budget: int) -> list[list[Tokens]]:
         return [self._sample(request, sampling) for request in requests]
 

@@ -1,5 +1,6 @@
 """Lays out token sequences so that a shared prefix is computed once."""
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -21,25 +22,38 @@ class Branch:
 
 
 class Tree:
-    """A prefix tree, flattened depth first. `paths[i]` says where the tokens of sequence i lie."""
+    """A prefix tree, flattened depth first. `paths[i]` says where the tokens of sequence i lie.
 
-    def __init__(self, sequences: Sequence[Tokens]) -> None:
+    A tree that grows from a stem leaves out what the stem holds. Its paths count the stem's tokens first.
+    """
+
+    def __init__(self, sequences: Sequence[Tokens], stem: "Tree | None" = None) -> None:
         self.tokens: list[int] = []
         self.positions: list[int] = []
         self.branches: list[Branch] = []
+        self._sorted = sorted(set(sequences))
         paths: dict[Tokens, Indices] = {}
         previous: Tokens = ()
         path = np.empty(0, dtype=np.int64)
         # In sorted order, the longest prefix shared with any earlier sequence is shared with the last one.
-        for sequence in sorted(set(sequences)):
-            shared = shared_length(previous, sequence)
-            size = len(sequence) - shared
-            path = np.concatenate([path[:shared], np.arange(len(self.tokens), len(self.tokens) + size)])
+        for sequence in self._sorted:
+            path, start = path[: shared_length(previous, sequence)], len(self.tokens)
+            if stem:
+                path, start = max(path, stem.path_along(sequence[:-1]), key=len), start + len(stem.tokens)
+            shared, size = len(path), len(sequence) - len(path)
+            path = np.concatenate([path, np.arange(start, start + size)])
             self.tokens += sequence[shared:]
             self.positions += range(shared, len(sequence))
             self.branches.append(Branch(size, path))
             paths[sequence], previous = path, sequence
         self.paths = [paths[sequence] for sequence in sequences]
+
+    def path_along(self, sequence: Tokens) -> Indices:
+        """Where the longest beginning of a sequence that this tree holds lies."""
+        after = bisect(self._sorted, sequence)
+        around = slice(max(0, after - 1), after + 1)
+        neighbours = zip(self._sorted[around], self.branches[around], strict=True)
+        return max((branch.path[: shared_length(other, sequence)] for other, branch in neighbours), key=len)
 
 
 def shared_length(a: Tokens, b: Tokens) -> int:
