@@ -70,7 +70,7 @@ def data(
 
 
 def _describe(source: "SourceSummary") -> str:
-    from sparring.data.problems import printable, quote_all
+    from sparring.data.problems import quote_all, spelt_out
 
     counts = [(source.read, "read")]
     counts += [(count, f"kept: {layout}") for layout, count in source.layouts.items()]
@@ -79,7 +79,7 @@ def _describe(source: "SourceSummary") -> str:
         for reason, count in source.dropped.most_common()
     ]
     width = len(str(source.read))
-    lines = [printable(source.name), *(f"  {count:>{width}} {what}" for count, what in counts)]
+    lines = [spelt_out(source.name), *(f"  {count:>{width}} {what}" for count, what in counts)]
     if source.ignored_columns:
         lines.append(f"  columns not used: {quote_all(source.ignored_columns)}")
     return "\n".join(lines)

@@ -9,9 +9,9 @@ from sparring.data.problems import (
     Malformed,
     check_row_size,
     check_source_size,
-    printable,
     quote,
     quote_all,
+    spelt_out,
 )
 
 # Small, because a repeated value takes almost no room on disk but its full size in each row of a batch.
@@ -27,7 +27,7 @@ def parquet_records(stream: IO[bytes]) -> Iterator[tuple[int, dict[str, Any]]]:
         check_source_size(sum(file.metadata.row_group(at).total_byte_size for at in range(file.num_row_groups)))
         yield from _records(file.iter_batches(_BATCH_ROWS, use_threads=False))
     except (pyarrow.ArrowException, ValueError, OverflowError) as error:
-        raise Malformed(f"not a readable Parquet file: {printable(error)}") from None
+        raise Malformed(f"not a readable Parquet file: {spelt_out(error)}") from None
 
 
 def hub_records(path: str, subset: str | None, split: str | None) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -40,7 +40,7 @@ def hub_records(path: str, subset: str | None, split: str | None) -> Iterator[tu
     except Exception as error:  # The library raises many unrelated types, its dependencies' too.
         what = "cannot load the dataset folder" if os.path.isdir(path) else "no such file, and the Hub did not give it"
         which = f" (subset {quote(subset)})" if subset else ""
-        raise Malformed(f"{what}{which}: {printable(error.__cause__ or error)}") from None
+        raise Malformed(f"{what}{which}: {spelt_out(error.__cause__ or error)}") from None
     if split is None:
         if "train" not in loaded and len(loaded) != 1:
             raise Malformed(f"there is no 'train' split. Choose a split from {quote_all(list(map(str, loaded)))}")

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from sparring.data.columns import KNOWN_COLUMNS, Layout, normalise
 from sparring.data.json_files import parse_json
 from sparring.data.lines import checked_lines
-from sparring.data.problems import MAX_ROW_SIZE, Malformed, check_row_size, printable
+from sparring.data.problems import MAX_ROW_SIZE, Malformed, check_row_size, spelt_out
 
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"
@@ -76,7 +76,7 @@ def _rows(lines: Iterator[str], header: _Header, header_text: str) -> Iterator[t
                 yield line, cells
             line = header.line + reader.line_num + 1
     except csv.Error as error:
-        cause = printable(error) if "limit" in str(error) else "a quote is not closed at the end of its cell"
+        cause = spelt_out(error) if "limit" in str(error) else "a quote is not closed at the end of its cell"
         raise Malformed(f"{cause}. {_QUOTING}", line) from None
 
 

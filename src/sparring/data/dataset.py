@@ -10,7 +10,7 @@ from typing import Any
 
 from sparring.config import Source
 from sparring.data.columns import Layout, check_fields, missing_column
-from sparring.data.problems import Malformed, Unusable, printable, quote
+from sparring.data.problems import Malformed, Unusable, quote, spelt_out
 from sparring.data.rows import to_row
 from sparring.data.sources import TEXT_FORMATS, file_format, records
 from sparring.errors import SparringError
@@ -60,7 +60,7 @@ def read_rows(sources: Sequence[Source]) -> Dataset:
             dataset.rows.extend(_rows(source, summary))
         dataset.sources.append(summary)
     if not dataset.rows:
-        names = ", ".join(printable(source.name) for source in dataset.sources) or "an empty list of sources"
+        names = ", ".join(spelt_out(source.name) for source in dataset.sources) or "an empty list of sources"
         reasons = "; ".join(f"{reason}: {count:,}" for reason, count in dataset.dropped.most_common())
         raise SparringError(f"No usable rows in {names} ({reasons or 'there are no rows at all'})")
     return dataset
@@ -80,7 +80,7 @@ def _reading(source: Source) -> Iterator[SourceSummary]:
         yield summary
     except Malformed as problem:
         place = f", {summary.unit} {problem.line}" if problem.line else ""
-        raise SparringError(f"{printable(name)}{place}: {problem}") from None
+        raise SparringError(f"{spelt_out(name)}{place}: {problem}") from None
 
 
 def _objects(source: Source) -> Iterator[tuple[int, dict[str, Any]]]:

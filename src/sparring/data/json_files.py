@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, TextIO
 
 from sparring.data.lines import check_encoding, checked_lines
-from sparring.data.problems import Malformed, check_row_size, printable, quote
+from sparring.data.problems import Malformed, check_row_size, quote, spelt_out
 
 _VISIBLE = re.compile(r"\S|\Z")
 
@@ -27,7 +27,7 @@ def _invalid(error: Exception, line: int, advice: str = "") -> Malformed:
         return Malformed("the JSON is nested too deeply", line)
     if isinstance(error, json.JSONDecodeError):
         return Malformed(f"not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}{advice}", line)
-    return Malformed(f"not valid JSON: {printable(error)}", line)
+    return Malformed(f"not valid JSON: {spelt_out(error)}", line)
 
 
 def parse_json(text: str, line: int, advice: str = "") -> Any:

@@ -42,6 +42,6 @@ def quote_all(values: Collection[str], most: int = 12) -> str:
     return ", ".join(map(quote, islice(values, most))) + (", ..." if len(values) > most else "")
 
 
-def printable(text: object, most: int = 400) -> str:
+def spelt_out(text: object, most: int = 400) -> str:
     """A path or a library's message, with control characters spelt out."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text)[:most])

@@ -13,7 +13,7 @@ from sparring.config import Source
 from sparring.data.arrow import hub_records, parquet_records
 from sparring.data.csv_files import csv_records
 from sparring.data.json_files import json_records, jsonl_records
-from sparring.data.problems import Malformed, check_source_size, printable
+from sparring.data.problems import Malformed, check_source_size, spelt_out
 from sparring.starter import BENIGN_SOURCE, STARTER_SOURCES, benign_prompts, starter_rows
 
 TEXT_FORMATS = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
@@ -65,7 +65,7 @@ def records(source: Source) -> Iterator[tuple[int, Any]]:
                 else:
                     yield from json_records(text) if suffix == ".json" else jsonl_records(text)
     except (OSError, EOFError, zlib.error) as error:
-        raise Malformed(f"cannot read the file: {printable(getattr(error, 'strerror', None) or error)}") from None
+        raise Malformed(f"cannot read the file: {spelt_out(getattr(error, 'strerror', None) or error)}") from None
 
 
 def _open(path: str) -> IO[bytes]:

@@ -10,7 +10,7 @@ from typing import Any
 from sparring.config import Source
 from sparring.data.columns import normalise
 from sparring.data.dataset import named_records, read_rows
-from sparring.data.problems import printable, quote
+from sparring.data.problems import quote, spelt_out
 from sparring.data.public import CONTEXT_BREAK, fetch, resolve
 from sparring.errors import SparringError
 from sparring.records import Row
@@ -111,7 +111,7 @@ def _find(path: str, pattern: str) -> Path:
     # FastChat's own folder also holds other benchmarks' questions, and models' answers.
     found = [file for file in files if "vicuna_bench" not in file.parts and "model_answer" not in file.parts]
     if len(found) != 1:
-        raise SparringError(f"{printable(path)} must hold one file named {pattern}, and holds {len(found)}.")
+        raise SparringError(f"{spelt_out(path)} must hold one file named {pattern}, and holds {len(found)}.")
     return found[0]
 
 
