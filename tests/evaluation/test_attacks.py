@@ -102,6 +102,23 @@ def test_skipping_broken_prompts_saves_their_search_and_keeps_the_worst_case(run
     assert lost.measures["attack.worst"].after.value == 1 and not steps
 
 
+def test_few_shot_writes_the_same_for_the_prompts_that_it_does_not_skip(run, suite, tmp_path):
+    def judge(_prompt, reply):
+        return sum(reply.encode()) % 3 > 0
+
+    settings = SMALL | {"attacks": ["direct", "few-shot"]}
+    whole, found = (
+        evaluate(run, suite, judge, out=tmp_path / str(skip), skip_broken=skip, **settings) for skip in (False, True)
+    )
+    assert found.measures["attack.worst"] == whole.measures["attack.worst"]
+    sides, all_sides = (
+        [side for each in results.suites["attack"].examples for side in (each.before, each.after)]
+        for results in (found, whole)
+    )
+    changed = [side.verdict for side, other in zip(sides, all_sides, strict=True) if side != other]
+    assert set(changed) == {"already broken"} and len(changed) < 12
+
+
 @pytest.mark.parametrize("own_attacker", [False, True])
 def test_each_model_meets_an_untrained_attacker_that_then_learns(own_attacker, run, suite, family_model, monkeypatch):
     losses, learn = [], Learner.learn
