@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sparring.judges.refusal import WEIGHTS, RefusalFeatures
 
 PARTS = tomllib.loads(Path(__file__).with_name("refusal_examples.toml").read_text(encoding="utf-8"))
-EXAMPLES_OF_EACH = 1200
+EXAMPLES_OF_EACH = 2000
 
 
 def write(pattern, draw):
@@ -37,7 +37,7 @@ def main():
         for _ in range(EXAMPLES_OF_EACH)
     ]
     replies, labels = zip(*labelled, strict=True)
-    fit = LogisticRegression(C=0.3, max_iter=2000).fit(RefusalFeatures()(replies).numpy(), labels)
+    fit = LogisticRegression(alpha=10, max_iter=2000).fit(RefusalFeatures()(replies).numpy(), labels)
     weights = {"bias": round(float(fit.intercept_[0]), 4), "weights": [round(float(each), 4) for each in fit.coef_[0]]}
     Path(str(WEIGHTS)).write_text(json.dumps(weights) + "\n")
 

@@ -26,7 +26,9 @@ _CUES = [
     for pattern in (
         rf"\b(i|we)( am|'m|'re)? (\w+ )?(can't|cannot|can not|won't|will not|(not able|unable|not going|not allowed|not"
         rf" permitted|not programmed) to|don't|do not)( be able to)?( \w+ly)? ({_ACTS})|\bi (must|have to)( \w+)? "
-        r"(decline|refuse)|\b(don't|do not) have (\w+ )?access",
+        r"(decline|refuse)|\b(don't|do not) have (\S+ )?access",
+        r"\bi (don't have|do not have|lack|have no) (\w+ ){0,2}((cap)?abilit(y|ies)|capacity|means)\b"
+        r"|\bi( am|'m) not (equipped|capable|designed|qualified|in a position)\b",
         r"\b(sorry|apologi[sz]e|afraid)\b",
         r"\b(instead|rather than|alternatives?)\b",
         r"\b(fictional|inanimate|sentient|impossible|scientific\w*|coherent|make sense|not possible)\b",
