@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times an evaluation's two costly steps beside stock transformers, on the same inputs, and prints a JSON line each.
 
-Generation is greedy, with a LoRA adapter, on the file's prompts. A GCG step is Sparring's whole step (gradient,
-candidates and scores) against only the plain forward pass over the same candidates. Loading is not timed.
+Generation is greedy, with a LoRA adapter, on the file's prompts. A GCG step is Sparring's whole first step (the
+prompt's keys, gradient, candidates and scores) against only the plain forward pass over the same candidates.
+Loading is not timed.
 """
 
 import argparse
@@ -70,9 +71,13 @@ def gcg_step(stock, subject, cases, args):
     def search():
         return SuffixSearch(Aim(subject, cases[0], 0), Gcg(width=args.width), args.seed)
 
+    def first_step():
+        with subject.engine().remembering(subject.adapter, [subject.chat.prompt(cases[0].row.prompt)]):
+            return search().step()
+
     items = list(map(search().item, search().candidates()))
     expected, plain = timed(lambda: stock_scores(stock, items, args.batch))
-    best, own = timed(search().step)
+    best, own = timed(first_step)
     return plain, own, {"candidates": len(items), "best_score_gap": abs(best - max(expected))}
 
 
