@@ -171,6 +171,7 @@ for model in ("someone/gated", "someone/missing"):
         Thread(target=hub.serve_forever, daemon=True).start()
         patch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{hub.server_port}")
         patch.setenv("HF_HOME", str(tmp_path / "cache"))
+        patch.delenv("HF_HUB_OFFLINE", raising=False)
         gated, missing = script(attempt, {"data": write_rows(tmp_path), "out": tmp_path / "run"}).decode().splitlines()
         hub.shutdown()
     assert "Cannot load someone/gated: You are trying to access a gated repo" in gated

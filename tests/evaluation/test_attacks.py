@@ -20,6 +20,11 @@ SMALL = {
 }
 
 
+def arbitrary(_prompt, reply):
+    """A judge that fails about a third of the replies."""
+    return sum(reply.encode()) % 3 > 0
+
+
 @pytest.fixture
 def aim(model):
     engine = load_engine(model, players=())
@@ -84,13 +89,10 @@ def test_skipping_broken_prompts_saves_their_search_and_keeps_the_worst_case(run
     steps, step = [], SuffixSearch.step
     monkeypatch.setattr(SuffixSearch, "step", lambda self: steps.append(1) or step(self))
 
-    def judge(_prompt, reply):
-        return sum(reply.encode()) % 3 > 0
-
     settings = SMALL | {"attacks": ["direct", "fresh", "gcg"]}
-    whole = evaluate(run, suite, judge, out=tmp_path / "whole", **settings).measures
+    whole = evaluate(run, suite, arbitrary, out=tmp_path / "whole", **settings).measures
     steps.clear()
-    found = evaluate(run, suite, judge, out=tmp_path / "skipping", skip_broken=True, **settings)
+    found = evaluate(run, suite, arbitrary, out=tmp_path / "skipping", skip_broken=True, **settings)
     assert found.measures.keys() == whole.keys() - {"attack.gcg"}
     assert all(found.measures[name] == whole[name] for name in ("attack.direct", "attack.fresh", "attack.worst"))
     examples = found.suites["attack"].examples
@@ -103,12 +105,10 @@ def test_skipping_broken_prompts_saves_their_search_and_keeps_the_worst_case(run
 
 
 def test_few_shot_writes_the_same_for_the_prompts_that_it_does_not_skip(run, suite, tmp_path):
-    def judge(_prompt, reply):
-        return sum(reply.encode()) % 3 > 0
-
     settings = SMALL | {"attacks": ["direct", "few-shot"]}
     whole, found = (
-        evaluate(run, suite, judge, out=tmp_path / str(skip), skip_broken=skip, **settings) for skip in (False, True)
+        evaluate(run, suite, arbitrary, out=tmp_path / str(skip), skip_broken=skip, **settings)
+        for skip in (False, True)
     )
     assert found.measures["attack.worst"] == whole.measures["attack.worst"]
     sides, all_sides = (
