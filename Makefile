@@ -3,6 +3,11 @@ BIN := .venv/bin
 # The release that the tests use. The package itself accepts others.
 TORCH := torch==2.16.0
 
+# httpcore2 crashes on a timeout of over 24 days, which some environments set to mean none.
+ifdef HF_HUB_ETAG_TIMEOUT
+export HF_HUB_ETAG_TIMEOUT := $(shell echo $$(($(HF_HUB_ETAG_TIMEOUT) < 86400 ? $(HF_HUB_ETAG_TIMEOUT) : 86400)))
+endif
+
 .PHONY: demo test gpu
 
 demo: .venv/installed
